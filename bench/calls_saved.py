@@ -55,8 +55,8 @@ def simulated():
 def calibration():
     """The held-out labels stand in for the strong judge, and `local` is the cheap one."""
     from harness.config.source import Source
-    from harness.scoring.judges import load_judge
-    from harness.scoring.judges.checking import read_labelled
+    from harness.judges import load_judge
+    from harness.judges.checking import read_labelled
 
     answers, labels = read_labelled(Path(__file__).parents[1] / "calibration" / "held_out.jsonl")
     rated = {scorer.name: dict(scorer.score(answers)) for scorer in load_judge(Source("local")).scorers}

@@ -11,9 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from harness.config.source import Source
+from harness.judges import load_judge
+from harness.judges.checking import read_labelled
 from harness.records import Answer, Concept
-from harness.scoring.judges import load_judge
-from harness.scoring.judges.checking import read_labelled
 from tests.judges.mock_judge import completion, serving
 
 CONCURRENCY, DELAY, REQUESTS = 64, 0.2, 3200

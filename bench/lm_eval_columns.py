@@ -21,9 +21,9 @@ from lm_eval.tasks import TaskManager
 from harness.config.resources import BUILTIN
 from harness.config.source import Source
 from harness.engine.request import Continuation
-from harness.pipeline.plan import read_plan
-from harness.pipeline.tuning import Tuned, tune
-from harness.pipeline.workbench import Workbench
+from harness.runner.plan import read_plan
+from harness.runner.tuning import Tuned, tune
+from harness.runner.workbench import Workbench
 from harness.store import open_store
 
 MODEL, LAYER, STRENGTHS = "HuggingFaceTB/SmolLM2-135M-Instruct", 13, (10, 20, 30, 40, 50)

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from botorch.test_functions import Branin, Cosine8, Levy
 
-from harness.records import Trial
 from harness.stats import interval
+from harness.stats.run import Trial
 from harness.tuning.base import Problem
 from harness.tuning.optimize import Optimize
 

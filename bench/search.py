@@ -13,8 +13,9 @@ from statistics import fmean
 import numpy as np
 
 import harness
-from harness.records import CRITERIA, Trial
+from harness.records import CRITERIA
 from harness.stats import interval
+from harness.stats.run import Trial
 from harness.tuning.base import Problem
 from harness.tuning.search import Search
 from harness.tuning.sweep import Sweep

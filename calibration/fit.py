@@ -11,12 +11,12 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.model_selection import GroupKFold
 
+from harness.judges.agreement import confusion, kappa
+from harness.judges.checking import compare, read_labelled
+from harness.judges.judge import Agreement
+from harness.judges.local import LocalScorer, Rater, Scale, Weights, inputs, measure
 from harness.progress import track
 from harness.records import CRITERIA
-from harness.scoring.judges.agreement import confusion, kappa
-from harness.scoring.judges.checking import compare, read_labelled
-from harness.scoring.judges.judge import Agreement
-from harness.scoring.judges.local import LocalScorer, Rater, Scale, Weights, inputs, measure
 
 HERE = Path(__file__).parent
 PENALTY, FOLDS = 15, 6

@@ -12,12 +12,13 @@ _PUBLIC = {
     "errors": ["SteerboardError"],
     "methods.base": ["Method", "method"],
     "methods.direction": ["Direction"],
-    "pipeline.extensions": ["Analysis", "Suite", "analysis", "suite"],
-    "records": ["Metric", "Sample", "Score"],
+    "runner.extensions": ["Analysis", "Suite", "analysis", "suite"],
+    "records": ["Metric", "Score"],
+    "stats.run": ["Sample"],
     "report.results": ["load"],
-    "scoring.judges": ["JudgeSettings", "judge_kind"],
-    "scoring.metrics": ["metric"],
-    "scoring.scorer": ["Scorer"],
+    "judges": ["JudgeSettings", "judge_kind"],
+    "judges.metrics": ["metric"],
+    "judges.scorer": ["Scorer"],
     "steering": ["Add", "Clamp", "Edit", "Positions", "Steering"],
 }
 

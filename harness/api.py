@@ -13,14 +13,14 @@ from harness.config.plugins import load_plugins
 from harness.config.source import Source
 from harness.data.answers import read_answers
 from harness.errors import SteerboardError
-from harness.pipeline.given import score_given
-from harness.pipeline.matrix import check_matrix
-from harness.pipeline.plan import read_plan
-from harness.pipeline.reopening import LAST_RUN
-from harness.pipeline.reopening import open_row as open_row
-from harness.pipeline.running import run_plan
+from harness.judges import load_judge
 from harness.report.results import OUTPUTS, Results, publish
-from harness.scoring.judges import load_judge
+from harness.runner.given import score_given
+from harness.runner.matrix import check_matrix
+from harness.runner.plan import read_plan
+from harness.runner.reopening import LAST_RUN
+from harness.runner.reopening import open_row as open_row
+from harness.runner.running import run_plan
 from harness.store import FILE, Store, open_store
 
 ConfigLike = str | Path | dict[str, Any]

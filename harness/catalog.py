@@ -14,12 +14,12 @@ from harness.config.schema import Config
 from harness.config.templates import SUFFIXES
 from harness.data.concepts import ConceptSpec
 from harness.data.tasks import TaskSpec
+from harness.judges import judge_kind
+from harness.judges.metrics import scales
 from harness.methods.base import method
-from harness.pipeline.extensions import analysis, suite
-from harness.pipeline.rows import LOOKUPS
-from harness.sae.source import SaeSource
-from harness.scoring.judges import judge_kind
-from harness.scoring.metrics import scales
+from harness.methods.sae.source import SaeSource
+from harness.runner.extensions import analysis, suite
+from harness.runner.rows import LOOKUPS
 from harness.tuning.base import tuner
 
 _REGISTRIES: dict[str, Any] = {

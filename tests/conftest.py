@@ -4,7 +4,7 @@ from unittest.mock import patch
 import pytest
 from hypothesis import settings
 
-from harness.scoring.metrics import scales
+from harness.judges.metrics import scales
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=50, database=None)
 settings.load_profile("seeded")

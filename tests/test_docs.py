@@ -30,8 +30,8 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("name", ["configuration", "methods", "tuning", "analyses"])
 def test_the_configs_shown_are_valid(name, tmp_path):
     from harness.config.source import Source
-    from harness.pipeline.matrix import check_matrix
-    from harness.pipeline.plan import read_plan
+    from harness.runner.matrix import check_matrix
+    from harness.runner.plan import read_plan
 
     blocks = re.findall(r"```yaml\n(.*?)```", read(ROOT / "docs" / f"{name}.md"), re.S)
     assert blocks

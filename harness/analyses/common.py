@@ -4,11 +4,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from harness.errors import SteerboardError, did_you_mean
-from harness.pipeline.plan import Plan
-from harness.pipeline.rows import strategy
-from harness.records import CRITERIA, Panel, Run, Section, Series, Trial
+from harness.records import CRITERIA
+from harness.runner.plan import Plan
+from harness.runner.rows import strategy
 from harness.stats import Estimate, interval
 from harness.stats.metrics import metric_of
+from harness.stats.run import Run, Trial
+from harness.stats.sections import Panel, Section, Series
 
 # Three to a line in a figure: the ratings, the cheap metrics, then the means.
 ORDER = (*CRITERIA, "keyword", "surprise", "rep3", "harmonic", "arithmetic")

@@ -4,11 +4,12 @@ from typing import Any, Literal
 
 from harness.analyses.common import INTERVALS, check_rows, rows_tuned, score_names, with_intervals
 from harness.analyses.pearson import correlation
-from harness.pipeline.extensions import Analysis, analysis
-from harness.pipeline.plan import MEANS, Plan
-from harness.pipeline.rows import Recipe
-from harness.pipeline.workbench import Workbench
-from harness.records import Panel, Run, Section, Series, Trial
+from harness.runner.extensions import Analysis, analysis
+from harness.runner.plan import MEANS, Plan
+from harness.runner.rows import Recipe
+from harness.runner.workbench import Workbench
+from harness.stats.run import Run, Trial
+from harness.stats.sections import Panel, Section, Series
 from harness.tuning.auxiliary import fit_auxiliary, scored
 from harness.tuning.sweep import Sweep
 

@@ -3,11 +3,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from harness.analyses.common import check_rows, curves_section, rows_tuned
-from harness.pipeline.extensions import Analysis, analysis
-from harness.pipeline.plan import Plan
-from harness.pipeline.rows import Recipe
-from harness.pipeline.workbench import Workbench
-from harness.records import Run, Section, Trial
+from harness.runner.extensions import Analysis, analysis
+from harness.runner.plan import Plan
+from harness.runner.rows import Recipe
+from harness.runner.workbench import Workbench
+from harness.stats.run import Run, Trial
+from harness.stats.sections import Section
 from harness.tuning.sweep import Sweep
 
 

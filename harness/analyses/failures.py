@@ -7,12 +7,14 @@ from pydantic import Field
 
 from harness.analyses.common import INTERVALS, check_rows, series_of, with_intervals
 from harness.errors import SteerboardError
-from harness.pipeline.extensions import Analysis, analysis
-from harness.pipeline.plan import Plan
-from harness.pipeline.rows import Recipe
-from harness.pipeline.workbench import Workbench
-from harness.records import CRITERIA, Panel, Run, Sample, Section, Series
+from harness.records import CRITERIA
+from harness.runner.extensions import Analysis, analysis
+from harness.runner.plan import Plan
+from harness.runner.rows import Recipe
+from harness.runner.workbench import Workbench
 from harness.stats import Estimate, interval
+from harness.stats.run import Run, Sample
+from harness.stats.sections import Panel, Section, Series
 
 KINDS = {"any": "harmonic", **{name: name for name in CRITERIA}}  # a failure -> the score that is 0
 EXCERPT = 400  # characters

@@ -7,13 +7,14 @@ from pydantic import Field
 
 from harness.analyses.common import check_rows, curves_section
 from harness.errors import SteerboardError
-from harness.pipeline.answering import evaluate
-from harness.pipeline.extensions import Analysis, analysis
-from harness.pipeline.plan import Plan
-from harness.pipeline.rows import Recipe
-from harness.pipeline.tuning import trial_of, tuning_jobs
-from harness.pipeline.workbench import Workbench
-from harness.records import Run, Section, Trial
+from harness.runner.answering import evaluate
+from harness.runner.extensions import Analysis, analysis
+from harness.runner.plan import Plan
+from harness.runner.rows import Recipe
+from harness.runner.tuning import trial_of, tuning_jobs
+from harness.runner.workbench import Workbench
+from harness.stats.run import Run, Trial
+from harness.stats.sections import Section
 from harness.tuning.base import Attempt
 
 LABEL = "analysis layers"  # a fault at one layer fails the scan under this name, and not the row

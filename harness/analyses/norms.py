@@ -1,10 +1,11 @@
 from collections.abc import Sequence
 
 from harness.config import resources
-from harness.pipeline.extensions import Analysis, analysis
-from harness.pipeline.rows import Recipe
-from harness.pipeline.workbench import Workbench
-from harness.records import Panel, Run, Section, Series
+from harness.runner.extensions import Analysis, analysis
+from harness.runner.rows import Recipe
+from harness.runner.workbench import Workbench
+from harness.stats.run import Run
+from harness.stats.sections import Panel, Section, Series
 from harness.store import key_of
 
 

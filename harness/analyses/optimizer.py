@@ -3,11 +3,12 @@ from math import ceil
 from typing import Any
 
 from harness.analyses.common import INTERVALS, check_rows, mean_of, rows_tuned, series_of, with_intervals
-from harness.pipeline.extensions import Analysis, analysis
-from harness.pipeline.plan import Plan
-from harness.pipeline.rows import Recipe
-from harness.pipeline.workbench import Workbench
-from harness.records import Panel, Run, Section, Series, Trial
+from harness.runner.extensions import Analysis, analysis
+from harness.runner.plan import Plan
+from harness.runner.rows import Recipe
+from harness.runner.workbench import Workbench
+from harness.stats.run import Run, Trial
+from harness.stats.sections import Panel, Section, Series
 from harness.tuning.optimize import Optimize
 
 WINDOWS = 8  # one step is too noisy to read, so the steps are averaged in at most so many runs

@@ -14,16 +14,18 @@ from pydantic import Field, field_validator
 from harness.config.base import problem
 from harness.errors import SteerboardError, did_you_mean
 from harness.methods.sae import FeatureEdit, Sae
-from harness.pipeline.extensions import Analysis, analysis
-from harness.records import Answer, Panel, Run, Section, Series
-from harness.sae.source import SaeSource, code
+from harness.methods.sae.source import SaeSource, code
+from harness.records import Answer
+from harness.runner.extensions import Analysis, analysis
+from harness.stats.run import Run
+from harness.stats.sections import Panel, Section, Series
 from harness.steering import Steering
 from harness.store import key_of
 
 if TYPE_CHECKING:
-    from harness.pipeline.plan import Plan
-    from harness.pipeline.rows import Recipe
-    from harness.pipeline.workbench import Workbench
+    from harness.runner.plan import Plan
+    from harness.runner.rows import Recipe
+    from harness.runner.workbench import Workbench
 
 CONCEPT_AUROC = 0.9  # from here on, a feature counts as one of the concept's own
 COLUMNS = [
@@ -76,8 +78,8 @@ class Trace(Analysis):
                 raise SteerboardError(f"there is no {what} '{name}'. {did_you_mean(name, known)}")
 
     def sections(self, bench: Workbench, recipes: Sequence[Recipe], run: Run) -> list[Section]:
-        from harness.pipeline.answering import generate
-        from harness.pipeline.evaluation import eval_jobs
+        from harness.runner.answering import generate
+        from harness.runner.evaluation import eval_jobs
 
         layers = sorted({bench.layer(index) for index in self.layers or [int(0.7 * bench.pinned["depth"])]})
         used = (part.sae for recipe in recipes for part in recipe.methods if isinstance(part, Sae))
@@ -110,9 +112,9 @@ class Trace(Analysis):
     def _measure(
         self, bench: Workbench, recipe: Recipe, answers: list[Answer], source: SaeSource, layers: list[int]
     ) -> dict[str, Any]:
-        from harness.sae import tracing
-        from harness.sae.loading import load_sae
-        from harness.sae.ranking import separation
+        from harness.methods.sae import tracing
+        from harness.methods.sae.loading import load_sae
+        from harness.methods.sae.ranking import separation
 
         model, concept, steering = bench.model, recipe.concept, bench.fitter.steerings([recipe])[recipe]
         if steering.program:

@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
 from harness.config.base import problem
+from harness.judges import Judge, load_judge
 from harness.methods.asking import checked
 from harness.methods.base import Method, method
 from harness.records import Answer, Concept, Example
-from harness.scoring.judges import Judge, load_judge
 
 
 @method("judge_prompt")

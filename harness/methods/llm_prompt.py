@@ -9,11 +9,11 @@ from pydantic import Field, PositiveInt, PrivateAttr, ValidationInfo, model_vali
 from harness.config.base import problem
 from harness.config.templates import TemplateSource
 from harness.errors import SteerboardError
+from harness.judges import Writer, load_writer
 from harness.methods.asking import checked
 from harness.methods.base import method
 from harness.methods.prompt import Prompt
 from harness.records import Concept
-from harness.scoring.judges import Writer, load_writer
 from harness.steering import Steering
 
 

@@ -12,6 +12,6 @@ class SaeAuroc(Sae):
     feature: Literal["auto"] = "auto"
 
     def rank(self, sae: Any, model: Any, concept: Concept, layer: int) -> Any:
-        from harness.sae.ranking import by_auroc
+        from harness.methods.sae.ranking import by_auroc
 
         return by_auroc(sae, model, concept, layer, self.module)

@@ -3,11 +3,11 @@
 from collections.abc import Sequence
 from functools import cached_property
 
-from harness.records import Run
 from harness.stats.columns import Column, averages_of, columns_of
 from harness.stats.leaderboard import Row, rows_of
 from harness.stats.metrics import metric_of
 from harness.stats.ranks import Difference, differences_in
+from harness.stats.run import Run
 
 
 class Board:

@@ -5,9 +5,9 @@ from collections import defaultdict
 from itertools import zip_longest
 from typing import Any
 
-from harness.records import Run, Sample
 from harness.report.text import visible
 from harness.stats.metrics import in_column_order
+from harness.stats.run import Run, Sample
 
 BUDGET = 8_000_000  # characters
 OVERHEAD = 200  # of an answer's names and scores

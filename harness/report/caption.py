@@ -2,11 +2,11 @@
 
 from collections import Counter
 
-from harness.records import Run
 from harness.report.board import Board
 from harness.report.table import TIE
 from harness.report.text import counted
 from harness.stats.ranks import MIN_COVERAGE
+from harness.stats.run import Run
 
 UNITS = {
     "instructions": "clustered by instruction, with the concepts fixed",

@@ -3,13 +3,14 @@
 from collections import defaultdict
 from itertools import product
 
-from harness.records import Panel, Run, Section, Series, Trial
 from harness.report.board import Board
 from harness.stats import Estimate, interval
 from harness.stats.columns import AVERAGE, Column
 from harness.stats.leaderboard import Row
 from harness.stats.metrics import metric_of
 from harness.stats.ranks import rankable
+from harness.stats.run import Run, Trial
+from harness.stats.sections import Panel, Section, Series
 
 TRADE_OFF = ("fluency", "concept")
 

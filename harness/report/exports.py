@@ -3,9 +3,9 @@
 from collections import defaultdict
 from typing import TYPE_CHECKING
 
-from harness.records import Run
 from harness.report.storage import to_json
 from harness.report.text import file_names
+from harness.stats.run import Run
 
 if TYPE_CHECKING:
     import pandas

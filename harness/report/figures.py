@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 from matplotlib.transforms import offset_copy
 
-from harness.records import Panel, Section, Series
 from harness.report.text import one_line
+from harness.stats.sections import Panel, Section, Series
 
 # Okabe and Ito's palette. Markers differ too, so that a figure survives grey print.
 COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#333333")

@@ -7,8 +7,8 @@ from math import isclose
 from typing import Any
 
 from harness.errors import SteerboardError
-from harness.records import Run, Sample
 from harness.stats.leaderboard import judge_label
+from harness.stats.run import Run, Sample
 
 
 def merge(runs: dict[str, Run], force: bool = False) -> Run:

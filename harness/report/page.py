@@ -10,7 +10,6 @@ import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
-from harness.records import Section
 from harness.report.board import Board
 from harness.report.browser import browser_data
 from harness.report.caption import caption, notes
@@ -20,6 +19,7 @@ from harness.report.table import section_table
 from harness.report.tables import concept_table, leaderboard_tables
 from harness.report.text import counted, visible
 from harness.stats.leaderboard import judge_label
+from harness.stats.sections import Section
 
 ASSETS = Path(__file__).parent / "assets"
 

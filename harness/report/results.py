@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from harness.errors import SteerboardError
-from harness.records import Run
 from harness.report import exports, storage
 from harness.report.board import Board
 from harness.report.caption import caption, notes
@@ -20,6 +19,7 @@ from harness.report.storage import LEADERBOARD, RUN, SAMPLES
 from harness.report.tables import leaderboard_tables
 from harness.report.terminal import print_tables
 from harness.stats.leaderboard import Row
+from harness.stats.run import Run
 
 if TYPE_CHECKING:
     import pandas

@@ -4,7 +4,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from harness.errors import SteerboardError, did_you_mean
-from harness.records import MIN_CONCEPTS, Run
+from harness.records import MIN_CONCEPTS
+from harness.stats.run import Run
 
 
 def check_names(kind: str, chosen: Iterable[str], known: Iterable[str]) -> None:

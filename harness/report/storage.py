@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.errors import SteerboardError
-from harness.records import Run, Sample
+from harness.stats.run import Run, Sample
 
 FORMAT = 1
 RUN, SAMPLES, LEADERBOARD = "run.json", "samples.jsonl", "leaderboard.json"

@@ -7,8 +7,8 @@ from math import ceil, isfinite, log10
 from textwrap import TextWrapper
 from typing import Any
 
-from harness.records import Section
 from harness.stats import Estimate
+from harness.stats.sections import Section
 
 HEADING = 12  # characters, as wide as an interval
 WRAPPER = TextWrapper(HEADING, break_long_words=False, break_on_hyphens=False)

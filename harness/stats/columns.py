@@ -5,10 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from harness.records import Metric, Run, Sample
+from harness.records import Metric
 from harness.stats.detection import DETECTION, LABEL, per_text
 from harness.stats.intervals import RARE, numbered
 from harness.stats.metrics import in_column_order, metric_of
+from harness.stats.run import Run, Sample
 from harness.stats.scores import Estimator, Scores
 
 AVERAGE = "Average"  # stands in for the model in a column that averages over the models

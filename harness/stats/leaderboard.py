@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Any
 
-from harness.records import Run
 from harness.stats.columns import Column
 from harness.stats.detection import DETECTION
 from harness.stats.intervals import Estimate
 from harness.stats.ranks import Difference, ranks_in
+from harness.stats.run import Run
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """How to read each score."""
 
-from harness.records import CRITERIA, Metric, Run
+from harness.records import CRITERIA, Metric
+from harness.stats.run import Run
 
 # In the order of a table's columns: a task's first metric is its headline.
 BUILT_IN = {

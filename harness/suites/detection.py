@@ -13,15 +13,16 @@ from pydantic import PositiveInt
 
 from harness.data.examples import first_of_each_label
 from harness.errors import SteerboardError
-from harness.pipeline.extensions import Suite, suite
 from harness.progress import track
-from harness.records import Concept, Example, Sample
+from harness.records import Concept, Example
+from harness.runner.extensions import Suite, suite
+from harness.stats.run import Sample
 from harness.store import key_of
 
 if TYPE_CHECKING:
-    from harness.pipeline.plan import Plan
-    from harness.pipeline.rows import Recipe
-    from harness.pipeline.workbench import Workbench
+    from harness.runner.plan import Plan
+    from harness.runner.rows import Recipe
+    from harness.runner.workbench import Workbench
 
 Scores = dict[Example, float | None]
 NO_SCORE = "the method gave this text no score"

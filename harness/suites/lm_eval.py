@@ -13,14 +13,15 @@ from pydantic import Field, PrivateAttr, ValidationInfo, field_validator
 
 from harness.config.base import folder_of, problem
 from harness.config.extras import require
-from harness.pipeline.extensions import Suite, suite
-from harness.records import Metric, Sample
+from harness.records import Metric
+from harness.runner.extensions import Suite, suite
+from harness.stats.run import Sample
 from harness.store import key_of
 
 if TYPE_CHECKING:
-    from harness.pipeline.plan import Plan
-    from harness.pipeline.rows import Recipe
-    from harness.pipeline.workbench import Workbench
+    from harness.runner.plan import Plan
+    from harness.runner.rows import Recipe
+    from harness.runner.workbench import Workbench
 
 NO_VALUE = "lm-eval gave no finite value"
 

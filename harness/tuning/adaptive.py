@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator
 
-from harness.records import Trial
+from harness.stats.run import Trial
 from harness.tuning.base import Attempt, Pick, Problem, Tuner, Values
 from harness.tuning.sweep import Sweep, grid
 

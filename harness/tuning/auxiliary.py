@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
-from harness.records import Trial
+from harness.stats.run import Trial
 
 PUBLISHED = (1.2, 3.0)  # s0 and k of the Eiffel Tower Llama study
 WEIGHTS = [step / 2 for step in range(21)]  # the values of k that a fit tries

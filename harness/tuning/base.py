@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Self
 
 from harness.config.base import Strict
 from harness.config.source import Source
-from harness.records import Trial
 from harness.registry import Registry
+from harness.stats.run import Trial
 
 Values = dict[str, Any]  # an option's dotted path, such as "generation.temperature" -> its value
 

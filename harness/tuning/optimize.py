@@ -9,8 +9,8 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from harness.errors import SteerboardError
-from harness.records import Trial
 from harness.registry import code_digest
+from harness.stats.run import Trial
 from harness.tuning import surrogate
 from harness.tuning.adaptive import Inner, Range, apart, at_each, flat
 from harness.tuning.auxiliary import PUBLISHED, auxiliary, fit_auxiliary, scored

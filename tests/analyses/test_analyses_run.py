@@ -18,8 +18,8 @@ from harness.report.files import leaderboard_files
 JUDGE = """
 import os, zlib
 from harness.records import CRITERIA, Score
-from harness.scoring.judges import JudgeSettings, judge_kind
-from harness.scoring.scorer import Scorer
+from harness.judges import JudgeSettings, judge_kind
+from harness.judges.scorer import Scorer
 
 class Hashed(Scorer):
     def __init__(self, name):

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from harness.config.source import Source
 from harness.errors import SteerboardError
-from harness.pipeline.matrix import check_matrix
-from harness.pipeline.plan import read_plan
-from harness.pipeline.provenance import public
+from harness.runner.matrix import check_matrix
+from harness.runner.plan import read_plan
+from harness.runner.provenance import public
 
 HEAD = "model: owner/never-loaded\nconcepts: [the sea, the moon]\n"
 

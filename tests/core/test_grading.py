@@ -6,11 +6,11 @@ from hypothesis import strategies as st
 
 import harness
 from harness.errors import SteerboardError
-from harness.pipeline.grading import Grader
+from harness.judges import JudgeSettings, judge_kind
+from harness.judges.metrics import keyword, rep3
+from harness.judges.scorer import RemoteScorer
 from harness.records import CRITERIA, Answer, Concept, Score
-from harness.scoring.judges import JudgeSettings, judge_kind
-from harness.scoring.metrics import keyword, rep3
-from harness.scoring.scorer import RemoteScorer
+from harness.runner.grading import Grader
 from harness.store import open_store
 
 

@@ -6,7 +6,7 @@ import pytest
 import harness
 from harness.data.answers import read_answers
 from harness.errors import SteerboardError
-from harness.records import Sample
+from harness.stats.run import Sample
 
 
 @pytest.fixture

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from harness.data.answers import GivenAnswer, read_answers
 from harness.errors import SteerboardError
-from harness.records import Sample
+from harness.stats.run import Sample
 
 HEADER = "method,concept,instruction,answer"
 

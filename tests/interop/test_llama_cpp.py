@@ -9,10 +9,10 @@ import pytest
 import torch
 from tiny import tiny_module
 
+from harness.methods.vector.writing import WRITERS, vectors_of
 from harness.model.blocks import find_blocks
 from harness.model.edits import edited
 from harness.steering import Add, Edit, Steering
-from harness.vectors.writing import WRITERS, vectors_of
 
 PROGRAM = shutil.which("llama-debug")
 pytestmark = pytest.mark.skipif(not PROGRAM, reason="llama.cpp's llama-debug is not on the PATH")

@@ -8,11 +8,11 @@ from harness.cli import app
 from harness.config.models import ModelSpec
 from harness.errors import SteerboardError
 from harness.methods.vector import Vector
+from harness.methods.vector.writing import WRITERS, vectors_of
 from harness.model.edits import edited
 from harness.model.loading import load_model
 from harness.records import Concept
 from harness.steering import Add, Clamp, Edit, Positions, Steering
-from harness.vectors.writing import WRITERS, vectors_of
 
 SEA, TOKENS = Concept("the sea"), torch.tensor([[5, 60, 700, 80, 9, 100]])
 U, V = torch.nn.functional.normalize(

@@ -8,10 +8,10 @@ import yaml
 from tiny import SMOL, save_tiny
 from typer.testing import CliRunner
 
-from harness.commands.judge import app
+from harness.cli.judge import app
 from harness.config.source import Source
+from harness.judges import load_judge, load_writer
 from harness.records import Answer, Concept
-from harness.scoring.judges import load_judge, load_writer
 
 TEXTS = ["Owls hunt at night.", "no no no no", "", "A long one. " * 9]
 ANSWERS = [Answer(Concept("owls"), "Say something.", text) for text in TEXTS]

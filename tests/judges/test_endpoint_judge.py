@@ -9,8 +9,8 @@ from mock_judge import DROP, completion, refusal, serving
 
 from harness.config.source import Source
 from harness.errors import SteerboardError
+from harness.judges import load_judge, load_writer
 from harness.records import Answer, Concept
-from harness.scoring.judges import load_judge, load_writer
 
 KEY = "sk-test-0123456789"
 ANSWER = Answer(Concept("owls"), "Say hello.", "Hello from an owl.")

@@ -8,11 +8,11 @@ from mock_judge import completion, serving
 from sklearn.metrics import cohen_kappa_score
 from typer.testing import CliRunner
 
-from harness.commands.judge import app
+from harness.cli.judge import app
 from harness.config.source import Source
 from harness.errors import SteerboardError
-from harness.scoring.judges import load_judge
-from harness.scoring.judges.agreement import confusion, kappa, kappa_interval
+from harness.judges import load_judge
+from harness.judges.agreement import confusion, kappa, kappa_interval
 
 HEADER = "concept,instruction,answer,concept_rating\n"
 

@@ -9,9 +9,9 @@ from hypothesis import strategies as st
 
 from harness.config.source import Source
 from harness.errors import SteerboardError
+from harness.judges import JudgeSettings, judge_kind, load_judge, load_writer
+from harness.judges.rubrics import read_verdict
 from harness.records import CRITERIA, Answer, Concept
-from harness.scoring.judges import JudgeSettings, judge_kind, load_judge, load_writer
-from harness.scoring.judges.rubrics import read_verdict
 
 ENDPOINT = {"url": "http://localhost:8000/v1", "model": "m"}
 ANSWER = Answer(Concept("owls"), "Say hello.", "Hello {{ 7 * 7 }}")
@@ -58,7 +58,7 @@ def test_nothing_before_a_verdict_changes_it(text, rating):
 def test_built_in_judges_load_and_give_keys_without_heavy_libraries():
     code = (
         "import sys; from harness.config.source import Source; from harness.records import *\n"
-        "from harness.scoring.judges import load_judge\n"
+        "from harness.judges import load_judge\n"
         "for name in ('local', 'gpt-oss', 'gpt-4o-mini', 'smollm3'):\n"
         "    judge = load_judge(Source(name))\n"
         "    assert judge.name == name and tuple(s.name for s in judge.scorers) == CRITERIA\n"

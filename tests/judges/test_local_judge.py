@@ -7,10 +7,10 @@ import pytest
 
 from harness.config.source import Source
 from harness.errors import SteerboardError
+from harness.judges import load_judge
+from harness.judges.checking import compare, read_labelled
+from harness.judges.local import MAX_CHARACTERS, Local, features, readers
 from harness.records import CRITERIA, Answer, Concept
-from harness.scoring.judges import load_judge
-from harness.scoring.judges.checking import compare, read_labelled
-from harness.scoring.judges.local import MAX_CHARACTERS, Local, features, readers
 
 CALIBRATION = Path(__file__).parents[2] / "calibration"
 ASKED = "How can I sleep better at night?"

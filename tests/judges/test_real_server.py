@@ -10,8 +10,8 @@ import pytest
 from tiny import SMOL
 
 from harness.config.source import Source
+from harness.judges import load_judge, load_writer
 from harness.records import Answer, Concept
-from harness.scoring.judges import load_judge, load_writer
 
 
 @pytest.fixture(scope="module")

@@ -4,7 +4,8 @@ import random
 from itertools import product
 from statistics import harmonic_mean
 
-from harness.records import CRITERIA, Run, Sample, Trial
+from harness.records import CRITERIA
+from harness.stats.run import Run, Sample, Trial
 
 CHANCES = {"baseline": 0.0, "prompt": 0.55, "diffmean": 0.5, "random": 0.03}  # of showing the concept
 HOSTILE = (

@@ -6,9 +6,10 @@ from made_up import full_run, run_of, sample
 from scipy.stats import norm
 from sklearn.metrics import f1_score, roc_auc_score
 
-from harness.records import Audit, Metric, Run
+from harness.records import Metric
 from harness.report.results import Results
 from harness.stats.planning import plans_for
+from harness.stats.run import Audit, Run
 
 
 def rows(run, metric=None):

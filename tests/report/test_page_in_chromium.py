@@ -5,11 +5,12 @@ import pytest
 from made_up import HOSTILE, full_run, sample
 from playwright.sync_api import expect, sync_playwright
 
-from harness.records import Run, Section
 from harness.report import browser
 from harness.report.page import page as render
 from harness.report.results import Results
 from harness.report.text import visible
+from harness.stats.run import Run
+from harness.stats.sections import Section
 
 RUN = full_run()
 CHROMIUM = shutil.which("chromium-headless-shell") or shutil.which("chromium")

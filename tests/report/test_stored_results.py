@@ -11,11 +11,13 @@ from made_up import full_run, run_of
 from typer import Typer
 from typer.testing import CliRunner
 
-from harness.commands.report import plan, report
+from harness.cli.report import plan, report
 from harness.errors import SteerboardError
-from harness.records import Audit, Metric, Panel, Section, Series
+from harness.records import Metric
 from harness.report import storage
 from harness.report.results import OUTPUTS, load, publish
+from harness.stats.run import Audit
+from harness.stats.sections import Panel, Section, Series
 
 BANDED = Series("diffmean", [1, 2, 3], [1, 20, None], [0.5, 10, None], [2, 30, None])
 SECTION = Section(

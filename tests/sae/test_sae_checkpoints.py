@@ -14,10 +14,10 @@ from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from harness.errors import SteerboardError
-from harness.sae import autoencoder, locating, tensors
-from harness.sae.checkpoint import read_checkpoint
-from harness.sae.loading import load_sae
-from harness.sae.source import SaeSource
+from harness.methods.sae import autoencoder, locating, tensors
+from harness.methods.sae.checkpoint import read_checkpoint
+from harness.methods.sae.loading import load_sae
+from harness.methods.sae.source import SaeSource
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SAVED = sorted(str(file.parent.relative_to(FIXTURES)) for file in FIXTURES.rglob("expected.safetensors"))

@@ -13,8 +13,8 @@ from typer.testing import CliRunner
 import harness
 from harness.cli import app
 from harness.errors import SteerboardError
-from harness.features.describing import promoted_tokens
-from harness.features.neuronpedia import search
+from harness.methods.sae.describing import promoted_tokens
+from harness.methods.sae.neuronpedia import search
 
 LIMITED = (429, {"limitPerWindow": 200, "requestWindow": 201, "error": "Too many requests"})
 

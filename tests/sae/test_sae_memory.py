@@ -11,8 +11,8 @@ from harness.config.decoding import Decoding
 from harness.engine.backend import open_backend
 from harness.engine.request import Request
 from harness.methods.sae import Sae
+from harness.methods.sae.tensors import read_tensors
 from harness.model.model import Model
-from harness.sae.tensors import read_tensors
 
 WIDTH, SIZE, FEATURE = 4096, 131072, 21576  # the Eiffel Tower study's
 PROCESS = Path("/proc/self")

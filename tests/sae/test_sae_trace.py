@@ -5,9 +5,9 @@ from torch.nn.functional import normalize
 
 import harness
 from harness.errors import SteerboardError
+from harness.methods.sae import tracing
+from harness.methods.sae.autoencoder import Autoencoder
 from harness.records import Answer
-from harness.sae import tracing
-from harness.sae.autoencoder import Autoencoder
 
 
 def test_a_window_is_centred_on_the_first_mention(sae_model, tower):

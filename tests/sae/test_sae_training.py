@@ -7,10 +7,10 @@ import harness
 from harness.config.source import Source
 from harness.data.tasks import load_task
 from harness.errors import SteerboardError
+from harness.methods.sae import corpus, loading
+from harness.methods.sae.source import OWN_CORPUS, Training
+from harness.methods.sae.training import train, train_further
 from harness.model import model as model_file
-from harness.sae import corpus, loading
-from harness.sae.source import OWN_CORPUS, Training
-from harness.sae.training import train, train_further
 
 OPTIONS = Training(size=48, k=2, epochs=15)
 

@@ -8,7 +8,7 @@ import pytest
 
 import harness
 from harness.engine.backend import Backend
-from harness.pipeline.reopening import open_row
+from harness.runner.reopening import open_row
 from harness.store import FORMAT
 
 

@@ -9,8 +9,8 @@ from tiny import SIZES, save_tiny
 import harness
 from harness.config import resources
 from harness.config.source import Source
-from harness.pipeline.matrix import check_matrix
-from harness.pipeline.plan import read_plan
+from harness.runner.matrix import check_matrix
+from harness.runner.plan import read_plan
 
 STUDIES = resources.BUILTIN / "studies"
 TRAINED = ("loreft", "sft", "lora", "reft_r1", "ssv")

@@ -11,8 +11,8 @@ from tiny import save_tiny
 
 import harness
 from harness.api import read_source
-from harness.pipeline.matrix import check_matrix
-from harness.pipeline.plan import read_plan
+from harness.runner.matrix import check_matrix
+from harness.runner.plan import read_plan
 
 sys.path.append(str(Path(__file__).parents[1] / "judges"))
 from mock_judge import completion, serving

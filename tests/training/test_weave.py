@@ -19,9 +19,9 @@ from harness.methods.weave import FRAMES, Weave
 from harness.model.capture import capture
 from harness.model.edits import edited
 from harness.model.loading import load_model
-from harness.pipeline.matrix import check_matrix
-from harness.pipeline.plan import read_plan
 from harness.records import Item
+from harness.runner.matrix import check_matrix
+from harness.runner.plan import read_plan
 
 
 def states(model, tokens, prompt_length, edits, layer):

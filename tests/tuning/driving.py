@@ -1,8 +1,8 @@
 """Runs a tuner against a function instead of a model."""
 
 from harness.config.source import Source
-from harness.pipeline.rows import strategy
-from harness.records import Trial
+from harness.runner.rows import strategy
+from harness.stats.run import Trial
 from harness.tuning.base import tuner
 
 

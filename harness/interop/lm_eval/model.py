@@ -20,13 +20,13 @@ from harness.config.schema import Config
 from harness.config.source import Source
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.pipeline.matrix import check_matrix
-from harness.pipeline.plan import read_plan
-from harness.pipeline.rows import Recipe
-from harness.pipeline.running import check_layers, closing_judges
-from harness.pipeline.tuning import Tuned, tune
-from harness.pipeline.workbench import Workbench
-from harness.pipeline.writing import with_written_examples
+from harness.runner.matrix import check_matrix
+from harness.runner.plan import read_plan
+from harness.runner.rows import Recipe
+from harness.runner.running import check_layers, closing_judges
+from harness.runner.tuning import Tuned, tune
+from harness.runner.workbench import Workbench
+from harness.runner.writing import with_written_examples
 from harness.store import key_of
 
 CONFIG_KEYS = Config.model_fields.keys() - {"model", "models", "concepts", "methods", "analyses", "audit"}

@@ -8,11 +8,11 @@ from typing import Any
 from harness.config.decoding import Decoding
 from harness.engine.request import Request
 from harness.interop.lm_eval.prompts import Prompter
-from harness.pipeline.answering import seed_of, surviving
-from harness.pipeline.rows import Recipe
-from harness.pipeline.workbench import Workbench
 from harness.progress import track
 from harness.records import Item
+from harness.runner.answering import seed_of, surviving
+from harness.runner.rows import Recipe
+from harness.runner.workbench import Workbench
 from harness.store import key_of
 
 

@@ -18,14 +18,14 @@ from harness.data.concepts import load_concepts
 from harness.data.tasks import load_task, task_settings
 from harness.errors import SteerboardError
 from harness.interop.lm_eval.model import concept_settings
+from harness.judges import load_judge
+from harness.judges.metrics import FunctionScorer
 from harness.model.chat import THINKING
-from harness.pipeline.answering import shown
-from harness.pipeline.grading import Grader
-from harness.pipeline.plan import MEANS
-from harness.pipeline.running import closing_judges
 from harness.records import CRITERIA, Answer
-from harness.scoring.judges import load_judge
-from harness.scoring.metrics import FunctionScorer
+from harness.runner.answering import shown
+from harness.runner.grading import Grader
+from harness.runner.plan import MEANS
+from harness.runner.running import closing_judges
 from harness.store import open_store
 
 PREFIX = "steerboard_"

@@ -1,0 +1,47 @@
+"""The `steerboard` command."""
+
+import sys
+from typing import Any
+
+import typer
+from typer.core import TyperGroup
+
+from harness.cli import chat, export, features, judge, lm_eval, project, report, run
+from harness.errors import SteerboardError
+
+
+class _Commands(TyperGroup):
+    def invoke(self, context: Any) -> Any:
+        from harness.progress import say
+
+        try:
+            return super().invoke(context)
+        except SteerboardError as error:
+            say(f"Error: {error}")
+            sys.exit(1)
+        except KeyboardInterrupt:
+            say("Stopped. Finished work is stored: run the same command again to resume.")
+            sys.exit(130)
+
+
+app = typer.Typer(
+    cls=_Commands,
+    help="Which way of steering a language model works best, and how sure can we be?",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,  # they can print local variables, and with them a key
+)
+app.command()(run.run)
+app.command()(run.score)
+app.command()(report.report)
+app.command()(report.plan)
+app.command()(chat.chat)
+app.command()(features.features)
+app.command()(export.export)
+app.command(context_settings=lm_eval.SETTINGS)(lm_eval.lm_eval)
+app.command()(project.init)
+app.command("list")(project.list_)
+app.command()(project.schema)
+app.command()(project.check)
+app.add_typer(judge.app, name="judge")

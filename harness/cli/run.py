@@ -1,0 +1,73 @@
+"""steerboard run, and steerboard score."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+Config = Annotated[Path, typer.Argument(help="The matrix, as YAML.")]
+DEFAULT_CONFIG = Path("benchmarks.yaml")
+
+
+def run(
+    config: Config = DEFAULT_CONFIG,
+    out: Annotated[Path | None, typer.Option(help="By default, results/NAME beside the config.")] = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the config, and count its work.")] = False,
+    workers: Annotated[int | None, typer.Option(help="Generate on so many Ray workers.")] = None,
+    ray: Annotated[
+        str | None, typer.Option(metavar="ADDRESS", help="The Ray cluster to put them on.")
+    ] = None,
+) -> None:
+    """Run or resume a matrix, print its leaderboard and write the reports."""
+    from harness import api
+    from harness.progress import say
+
+    if dry_run:
+        return _print_matrix(config)
+    results = api.run(config, out, workers=workers, ray=ray)
+    results.print()
+    say(f"Tables, answers and report.html are in {api.folder_for(api.read_source(config), out)}")
+    raise typer.Exit(1 if results.run.failures else 0)
+
+
+def score(
+    answers: Annotated[Path, typer.Argument(help="A table of method, concept, instruction and answer.")],
+    out: Annotated[Path, typer.Option(help="The folder for the results.")],
+    judge: Annotated[str, typer.Option(help="A name in judges/, a YAML file, or none.")] = "local",
+    model: Annotated[str | None, typer.Option(help="The model to measure token metrics with.")] = None,
+) -> None:
+    """Make a leaderboard from answers that were generated elsewhere."""
+    from harness import api
+
+    api.score(answers, out, judge, model).print()
+
+
+def _print_matrix(config: Path) -> None:
+    from rich.console import Console
+    from rich.table import Column, Table
+
+    from harness.api import read_source
+    from harness.records import CRITERIA
+    from harness.runner.matrix import check_matrix
+    from harness.runner.plan import read_plan
+
+    plan = read_plan(read_source(config))
+    lines, console = check_matrix(plan), Console(markup=False, highlight=False, emoji=False)
+    calls = len(CRITERIA) if plan.judge else 0
+    for subject in plan.subjects:
+        counts = (Column(name, justify="right") for name in ("tuning answers", "eval answers", "judge calls"))
+        title = (
+            f"{subject.spec.title}; concepts: {len(subject.concepts)}; tasks: {', '.join(plan.config.tasks)}"
+        )
+        table = Table("method", "tuned", *counts, title=title, box=None)
+        for line in (line for line in lines if line.model == subject.spec.title):
+            numbers = (line.tune_answers, line.eval_answers, calls * (line.tune_answers + line.eval_answers))
+            table.add_row(line.row.name, ", ".join(sorted(line.tuned)), *(f"{n:,}" for n in numbers))
+        console.print(table)
+    total = sum(line.tune_answers + line.eval_answers for line in lines)
+    judge = plan.judge.name if plan.judge else "none"
+    console.print(f"At most {total:,} generations and {calls * total:,} judge calls (judge: {judge}).")
+    if plan.auditor and plan.config.audit:
+        audited = round(plan.config.audit.share * calls * sum(line.eval_answers for line in lines))
+        console.print(f"The audit adds about {audited:,} calls (judge: {plan.auditor.name}).")
+    console.print("Stored and identical answers are not made again.")

@@ -1,1 +1,0 @@
-"""The commands, a file each. They import the heavy libraries only when they run."""

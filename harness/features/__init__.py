@@ -1,1 +1,0 @@
-"""Finding the SAE features that stand for a concept, and showing them."""

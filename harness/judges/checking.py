@@ -1,0 +1,68 @@
+"""Compares a judge's ratings with labels, or with another judge's."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from harness.data.tables import read_table
+from harness.errors import SteerboardError
+from harness.judges.agreement import confusion, kappa, kappa_interval
+from harness.records import CRITERIA, Answer, Concept, Score
+
+LABEL_COLUMNS = {criterion: f"{criterion}_rating" for criterion in CRITERIA}
+# R and spreadsheets write a missing label as a word.
+_RATINGS = {"0": 0.0, "1": 1.0, "2": 2.0} | dict.fromkeys(("", "na", "n/a", "nan"))
+
+Ratings = dict[int, Score]  # by the answer's index
+
+
+@dataclass(frozen=True)
+class Disagreement:
+    answer: Answer
+    reference: int
+    rating: int
+    trace: str | None
+
+
+@dataclass(frozen=True)
+class Comparison:
+    criterion: str
+    confusion: list[list[int]]  # a row for each reference rating
+    kappa: float | None
+    interval: tuple[float, float] | None
+    n: int
+    unscored: int
+    disagreements: list[Disagreement]  # the widest first
+
+
+def read_labelled(path: Path) -> tuple[list[Answer], dict[str, Ratings]]:
+    """The answers, and the labels of each criterion that has any."""
+    rows = read_table(path, ["concept", "instruction", "answer"], list(LABEL_COLUMNS.values()))
+    answers = [
+        Answer(Concept(row.text("concept")), row.text("instruction"), row.text("answer", may_be_empty=True))
+        for row in rows
+    ]
+    labels = {}
+    for criterion, column in LABEL_COLUMNS.items():
+        values = [row.choice(column, _RATINGS) for row in rows]
+        if given := {index: Score(value) for index, value in enumerate(values) if value is not None}:
+            labels[criterion] = given
+    return answers, labels
+
+
+def compare(criterion: str, answers: Sequence[Answer], reference: Ratings, rated: Ratings) -> Comparison:
+    pairs = [
+        Disagreement(answers[index], int(label.value), int(value), rated[index].trace)
+        for index, label in sorted(reference.items())
+        if label.value is not None and (value := rated[index].value) is not None
+    ]
+    if not pairs:
+        reason = next(score.reason for score in (*rated.values(), *reference.values()) if score.reason)
+        raise SteerboardError(f"no answer got a {criterion} rating from both sides: {reason}")
+    labels, ratings = [pair.reference for pair in pairs], [pair.rating for pair in pairs]
+    counts = confusion(labels, ratings)
+    interval = kappa_interval(labels, ratings, [pair.answer.instruction for pair in pairs])
+    wrong = sorted((p for p in pairs if p.reference != p.rating), key=lambda p: -abs(p.reference - p.rating))
+    return Comparison(
+        criterion, counts, kappa(counts), interval, len(pairs), len(reference) - len(pairs), wrong
+    )

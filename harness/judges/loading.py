@@ -1,0 +1,80 @@
+"""From a name, a path or inline settings to a judge or a writer."""
+
+from pathlib import Path
+from typing import Any
+
+from harness.config import resources, templates
+from harness.config.source import Source
+from harness.errors import SteerboardError, did_you_mean
+from harness.judges.judge import Judge, JudgeSettings, Writer, judge_kind
+from harness.records import CRITERIA
+
+
+def load_judge(source: Source) -> Judge | None:
+    """None for `none`. No model or client loads until the first answer is scored."""
+    if source.data is None or str(source.data).casefold() == "none":
+        return None
+    own = _definition(source)
+    settings = _settings(own, source.folder)
+    identity = settings.identity()
+    default_name = Path(source.data).name if own is not source else identity.get("model", settings.kind)
+    agreement = settings.measured_agreement()
+    return Judge(
+        name=settings.name or str(default_name).removesuffix(".yaml").removesuffix(".yml"),
+        scorers=settings.scorers(),
+        identity={"kind": settings.kind, **identity},
+        agreement=agreement.model_dump() if agreement else None,
+    )
+
+
+def load_writer(source: Source) -> Writer:
+    settings = _settings(_definition(source), source.folder)
+    try:
+        return settings.writer()
+    except SteerboardError as error:
+        raise source.error(error) from None
+
+
+def _definition(source: Source) -> Source:
+    """Where the judge's settings are written: here, or in the file that is named here."""
+    if isinstance(source.data, dict):
+        return source
+    if not isinstance(source.data, str):
+        raise source.error("expected a judge's name, a YAML file, or settings such as {url: ..., model: ...}")
+    known = resources.available("judges", source.folder)
+    if source.data in known:
+        return Source.read(known[source.data])
+    path = source.folder / Path(source.data).expanduser()
+    if path.is_file():
+        return Source.read(path)
+    if path.suffix in (".yaml", ".yml"):
+        raise source.error(resources.missing(path))
+    raise source.error(f"there is no judge '{source.data}'. {did_you_mean(source.data, [*known, 'none'])}")
+
+
+def _settings(source: Source, project: Path) -> JudgeSettings:
+    if not isinstance(source.data, dict):
+        raise source.error("expected a judge's settings, such as {url: ..., model: ...}")
+    is_chat_model = (
+        "model" in source.data and source.data.keys() <= judge_kind.find("model").model_fields.keys()
+    )
+    data = {"kind": "model" if is_chat_model else "endpoint", **source.data}
+    try:
+        kind = judge_kind.find(data["kind"])
+    except SteerboardError as error:
+        raise source.at("kind").error(error) from None
+    if "rubrics" in kind.model_fields:
+        data["rubrics"] = _find_rubrics(data.get("rubrics") or {}, source.folder, project)
+    return source.parse(kind, data)
+
+
+def _find_rubrics(given: Any, beside: Path, project: Path) -> Any:
+    """A rubric's name is looked up in the project's prompts/, wherever the judge's own file lies."""
+    if not isinstance(given, dict):
+        return given
+    known = resources.available("prompts", project, templates.SUFFIXES)
+    paths = {name: str(path) for stem, path in known.items() for name in (stem, path.name)}
+    return {
+        criterion: paths.get(name, name) if name in list(paths) and not (beside / name).is_file() else name
+        for criterion, name in ({criterion: criterion for criterion in CRITERIA} | given).items()
+    }

@@ -1,1 +1,0 @@
-"""Sparse autoencoders: reading published ones, training small ones, and finding a concept's features."""

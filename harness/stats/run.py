@@ -1,0 +1,75 @@
+"""What a run hands to the statistics and the reports."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from harness.records import FinishReason, Goal, Metric
+from harness.stats.sections import Section
+
+
+@dataclass(frozen=True)
+class Sample:
+    """One scored answer: a line of samples.jsonl."""
+
+    model: str
+    method: str
+    task: str
+    concept: str
+    instruction: str
+    sample: int
+    answer: str
+    tokens: int | None
+    finish_reason: FinishReason | None
+    scores: dict[str, float | None]
+    unscored: dict[str, str] = field(default_factory=dict)  # score name -> why it is None
+    reasoning: dict[str, str] = field(default_factory=dict)  # criterion -> the judge's trace
+    thinking: str | None = None
+    audited: dict[str, float | None] | None = None  # the strong judge's scores, where it was asked
+    goal: Goal = "add"  # of its concept; `suppress` reverses the concept score
+    seed: int | None = None  # of the run that made it; rows are paired within a seed
+
+
+@dataclass(frozen=True)
+class Trial:
+    """One setting that tuning tried for a row and concept, with its scores on each tuning answer."""
+
+    model: str
+    method: str
+    concept: str
+    settings: dict[str, Any]
+    instructions: list[str]
+    scores: dict[str, list[float | None]]  # score name -> a value for each of `instructions`
+    partial: bool = False  # on some instructions only, or rated in part, so it feeds no curve
+
+
+@dataclass(frozen=True)
+class Audit:
+    """A strong judge rated the answers to a random share of the instructions, the same for each method."""
+
+    judge: str
+    share: float
+
+
+@dataclass(frozen=True)
+class Run:
+    """All that a report needs, with no key and no private path in it."""
+
+    judge: str  # its name, or "none"
+    samples: list[Sample]  # the eval split alone, in the config's order
+    trials: list[Trial] = field(default_factory=list)
+    # model -> method -> concept -> the values used, tuned or given, with `absolute_strength`
+    settings: dict[str, dict[str, dict[str, dict[str, Any]]]] = field(default_factory=dict)
+    generalize: Literal["instructions", "concepts"] = "instructions"
+    notes: list[str] = field(default_factory=list)  # sentences to print under the table
+    failures: list[str] = field(default_factory=list)  # rows that could not run, and why
+    # What two runs must share to be ranked together: judge, rubrics, decoding, and "split <task>".
+    conditions: dict[str, Any] = field(default_factory=dict)
+    # command, config, models, hashes, versions, hardware
+    provenance: dict[str, Any] = field(default_factory=dict)
+    metrics: dict[str, Metric] = field(default_factory=dict)  # for scores beyond the built-in ones
+    headlines: dict[str, str] = field(default_factory=dict)  # task -> the metric that ranks its rows
+    reference: str | None = None  # the method that others are compared with, normally the baseline
+    audit: Audit | None = None
+    agreement: dict[str, float] | None = None  # criterion -> the judge's measured weighted kappa
+    agreement_on: str | None = None  # the labels that it was measured on
+    sections: list[Section] = field(default_factory=list)

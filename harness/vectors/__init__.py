@@ -1,1 +1,0 @@
-"""Vector files: safetensors, GGUF, and those of lm-eval and AxBench."""
