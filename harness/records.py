@@ -74,3 +74,4 @@ class Metric:
     # `auroc` and `f1` compare a sample's scores with its label, over all of a concept's samples.
     aggregate: Literal["mean", "auroc", "f1"] = "mean"
     follows_goal: bool = False  # it measures the concept, so `goal: suppress` reverses it within its bounds
+    description: str = ""  # a sentence that explains its column in a report

@@ -32,6 +32,12 @@ OUTPUTS = (SAMPLES, RUN, *REPORTS, STAMP)
 class Results(Board):
     """`run` holds every answer, and `rows` the leaderboard."""
 
+    def __init__(
+        self, run: Run, metrics: Sequence[str] = (), order: Sequence[str] = (), folders: Sequence[Path] = ()
+    ):
+        super().__init__(run, metrics, order)
+        self.folders = list(folders)  # where the results were loaded from, or published to
+
     def to_frame(self) -> "pandas.DataFrame":
         """The leaderboard, with a row for each model, task, metric and method."""
         import pandas
@@ -63,7 +69,7 @@ class Results(Board):
         run = select(self.run, reference, method=methods, model=models, task=tasks, concept=concepts)
         if metrics:
             check_names("metric", metrics, (column.name for column in Board(run).columns))
-        return Results(run, list(dict.fromkeys(metrics)) or self.metrics, methods or self.order)
+        return Results(run, list(dict.fromkeys(metrics)) or self.metrics, methods or self.order, self.folders)
 
     def print(self, console: Console | None = None) -> None:
         tables = leaderboard_tables(self, per_model=False)
@@ -96,7 +102,7 @@ class Results(Board):
 
 def publish(run: Run, folder: str | PathLike[str]) -> Results:
     """Writes OUTPUTS to the folder, unless they are up to date."""
-    folder, results = Path(folder), Results(run)
+    folder, results = Path(folder), Results(run, folders=[Path(folder).resolve()])
     if not run.samples:
         raise SteerboardError(" ".join(["There is no answer to report.", *run.failures]))
     files = storage.run_files(run)
@@ -122,7 +128,8 @@ def load(*folders: str | PathLike[str], force: bool = False) -> Results:
     names = [resolved.name for resolved, _ in paths]
     labels = [name if names.count(name) == 1 else f"{name} {place}" for place, name in enumerate(names, 1)]
     runs = [storage.read_run(path) for _, path in paths]
-    return Results(runs[0] if len(runs) == 1 else merge(dict(zip(labels, runs, strict=True)), force))
+    run = runs[0] if len(runs) == 1 else merge(dict(zip(labels, runs, strict=True)), force)
+    return Results(run, folders=[resolved for resolved, _ in paths])
 
 
 def _up_to_date(folder: Path, files: dict[str, str]) -> bool:

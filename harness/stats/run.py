@@ -40,6 +40,15 @@ class Trial:
     instructions: list[str]
     scores: dict[str, list[float | None]]  # score name -> a value for each of `instructions`
     partial: bool = False  # on some instructions only, or rated in part, so it feeds no curve
+    seed: int | None = None
+
+
+@dataclass(frozen=True)
+class CurvePoint:
+    """Where a row lies on a curve. An option given as `{each: [...]}` makes a row for each value."""
+
+    curve: str  # the row's name in the config
+    values: dict[str, Any]  # option -> its value in this row
 
 
 @dataclass(frozen=True)
@@ -73,3 +82,5 @@ class Run:
     agreement: dict[str, float] | None = None  # criterion -> the judge's measured weighted kappa
     agreement_on: str | None = None  # the labels that it was measured on
     sections: list[Section] = field(default_factory=list)
+    curves: dict[str, CurvePoint] = field(default_factory=dict)  # by row name
+    unfinished: bool = False  # the run is half done, and every output says so
