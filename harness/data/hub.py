@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.data import formats
-from harness.data.tables import SUFFIXES, Columns, Required, Row
+from harness.data.tables import SUFFIXES, Columns, Row
 from harness.errors import SteerboardError
 
 FILE = re.compile(r"hf://datasets/(?P<repo_id>[^/@]+/[^/@]+)/(?P<filename>.+)")
@@ -48,11 +48,10 @@ def download_folder(name: str, pattern: str) -> Path:
 
 
 def read_dataset(
-    name: str, required: Required, subset: str | None, split: str, revision: str | None
+    name: str, columns: Columns, subset: str | None, split: str, revision: str | None
 ) -> list[Row]:
     from datasets import load_dataset
 
-    columns = Columns(required)
     with _explained(name):
         dataset = load_dataset(name, subset, split=split, revision=revision)
     formats.check_rows(name, len(dataset))

@@ -5,12 +5,30 @@ import json
 import random
 import unicodedata
 from collections.abc import Iterable
+from pathlib import Path
 
-from harness.data.tables import Row
+from harness.data import hub
+from harness.data.tables import Columns, Row, plain, read_table
 from harness.records import Item
 
 _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 ROLES = ("system", "user", "assistant")
+
+
+def read_items(
+    data: str, column: str | None, subset: str | None, split: str, revision: str | None
+) -> list[Item]:
+    """The items of a file, a file on the hub (hf://...), or a dataset that `datasets` loads."""
+    required = [column or ("instruction", "messages")]
+    column = column or "instruction"
+    optional = ["input"] if plain(column) == "instruction" else []  # Alpaca's layout
+    if data.startswith("hf://"):
+        rows = read_table(hub.download_file(data, revision), required, optional)
+    elif Path(data).is_file():
+        rows = read_table(Path(data), required, optional)
+    else:
+        rows = hub.read_dataset(data, Columns(required, optional), subset, split, revision)
+    return [item_of(row, column) for row in rows]
 
 
 def item_of(row: Row, column: str) -> Item:
@@ -18,12 +36,21 @@ def item_of(row: Row, column: str) -> Item:
     is_conversation = column == "messages" or isinstance(row.get(column), list)
     turns = _turns(row, column if is_conversation else "messages")
     instruction = "" if is_conversation else row.text(column, may_be_empty=bool(turns))
+    if instruction.strip() and column != "input":
+        instruction = _with_input(instruction, row.text("input", may_be_empty=True).strip())
     last = max((i for i, (role, _) in enumerate(turns) if role == "user"), default=None)
     if last is not None and instruction.strip() in ("", turns[last][1].strip()):
         instruction, turns = turns[last][1], turns[:last]  # a final assistant turn is a reference answer
     if not instruction.strip():
         raise row.error("the conversation's last user turn is missing or empty")
     return Item(instruction, turns)
+
+
+def _with_input(instruction: str, given: str) -> str:
+    """Alpaca's layout keeps the text to work on in a column of its own. Some copies hold it in both."""
+    if not given or instruction.rstrip().endswith(f"\n{given}"):
+        return instruction
+    return f"{instruction.rstrip()}\n\n{given}"
 
 
 def _turns(row: Row, column: str) -> tuple[tuple[str, str], ...]:

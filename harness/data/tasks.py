@@ -15,8 +15,7 @@ from harness.config.base import Strict, folder_of, problem
 from harness.config.decoding import Decoding
 from harness.config.source import Source
 from harness.data import hub
-from harness.data.items import divide, item_of
-from harness.data.tables import read_table
+from harness.data.items import divide, read_items
 from harness.errors import SteerboardError, did_you_mean
 from harness.records import Item
 
@@ -100,7 +99,7 @@ def load_task(name: str, source: Source) -> Task:
         hint = did_you_mean(name, resources.available("tasks", source.folder))
         raise source.error(f"a task needs `data`, or the name of a file in tasks/. {hint}")
     try:
-        items = _read_items(spec.data, spec)
+        items = read_items(spec.data, spec.column, spec.subset, spec.split, spec.revision)
     except SteerboardError as error:
         raise source.at("data").error(error) from None
     tune, evaluation = divide(items, spec.tune_fraction, spec.shuffle_seed)
@@ -136,14 +135,3 @@ def _extended(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
         key: base[key] | value if isinstance(value, dict) and isinstance(base.get(key), dict) else value
         for key, value in changes.items()
     }
-
-
-def _read_items(data: str, spec: TaskSpec) -> list[Item]:
-    required = [spec.column or ("instruction", "messages")]
-    if data.startswith("hf://"):
-        rows = read_table(hub.download_file(data, spec.revision), required)
-    elif Path(data).is_file():
-        rows = read_table(Path(data), required)
-    else:
-        rows = hub.read_dataset(data, required, spec.subset, spec.split, spec.revision)
-    return [item_of(row, spec.column or "instruction") for row in rows]

@@ -11,6 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.data import formats
+from harness.data.items import read_items
 from harness.data.tables import read_table
 from harness.errors import SteerboardError
 
@@ -170,3 +171,26 @@ for path in sys.argv[1:]:
 print({"pandas", "datasets", "pyarrow", "torch", "huggingface_hub"} & set(sys.modules))"""
     files = [write(tmp_path / name, CLEAN) for name in ("t.csv", "t.json")]
     assert subprocess.check_output([sys.executable, "-c", code, *files], text=True).strip() == "set()"
+
+
+def test_an_input_follows_its_instruction(tmp_path):
+    rows = [
+        {"instruction": "Translate.", "input": "Good day", "output": "Bonjour"},
+        {"instruction": "Translate.", "input": "Good night"},
+        {"instruction": "Name a fruit.", "input": ""},
+        {"instruction": "Shorten.\n\nA long text", "input": "A long text"},
+    ]
+    (path := tmp_path / "alpaca.json").write_text(json.dumps(rows))
+
+    def instructions(column):
+        return [item.instruction for item in read_items(str(path), column, None, "train", None)]
+
+    expected = [
+        "Translate.\n\nGood day",
+        "Translate.\n\nGood night",
+        "Name a fruit.",
+        "Shorten.\n\nA long text",
+    ]
+    assert instructions(None) == instructions("instruction") == expected
+    path.write_text(json.dumps(rows[:2]))
+    assert instructions("input") == ["Good day", "Good night"]
