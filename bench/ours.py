@@ -9,7 +9,7 @@ import torch
 import harness
 from bench import workload
 from harness.cli import app
-from harness.engine.backend import Backend, open_backend
+from harness.engine.backend import LocalBackend, open_backend
 from harness.engine.linear import PackedWeights, use_onednn
 from harness.engine.request import Continuation
 from harness.engine.shadow import shadow
@@ -17,14 +17,14 @@ from harness.engine.shadow import shadow
 
 def run(case, folder):
     """A whole run. `seconds` is the part spent generating: engine set-up, prompts and storing included."""
-    generate, spans = Backend.generate, []
+    generate, spans = LocalBackend.generate, []
 
     def timed(*arguments):
         start = perf_counter()
         yield from generate(*arguments)
         spans.append(perf_counter() - start)
 
-    Backend.generate = timed
+    LocalBackend.generate = timed
     config, out = folder / "config.yaml", folder / "out"
     model = workload.load(case) if case.via == "api" else None
     start = perf_counter()

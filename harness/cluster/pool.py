@@ -1,7 +1,7 @@
-"""The engine's interface over several workers. A worker that dies is replaced, and its batch runs again."""
+"""The back end over several workers. A worker that dies is replaced, and its batch runs again."""
 
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from math import ceil
 from typing import Any
@@ -10,10 +10,19 @@ import ray
 from ray.exceptions import OutOfMemoryError, RayActorError
 
 from harness.cluster.worker import Loading, Worker, pack
-from harness.engine.request import RowError
+from harness.engine.request import (
+    Completion,
+    Continuation,
+    Likelihood,
+    OnToken,
+    Request,
+    Route,
+    RowError,
+    group_by_adapter,
+)
 from harness.errors import SteerboardError
 from harness.progress import say
-from harness.steering import Adapter
+from harness.steering import Edit, Program
 
 CPU_BATCH, GPU_BATCH = 256, 2048  # at most so many requests go to a worker at a time
 DEATHS = 3  # for each worker, with no batch finished in between
@@ -28,14 +37,38 @@ class Pool:
         for _ in range(count):
             self._start()
 
-    def run(self, call: str, jobs: Sequence[Any], adapter: Adapter | None) -> Iterator[Any]:
-        """`call` is the back end's 'generate' or 'likelihoods'. Results come in any order."""
+    def generate(self, requests: Iterable[Request], on_token: OnToken | None = None) -> Iterator[Completion]:
+        """Workers return whole answers, so `on_token` is never called."""
+        return self._run("generate", list(requests))
+
+    def likelihoods(self, continuations: Iterable[Continuation]) -> Iterator[Likelihood]:
+        return self._run("likelihoods", list(continuations))
+
+    def route(self, edits: Sequence[Edit], program: Program | None) -> Route:
+        # A route does not depend on the steering's code, which may be large or impossible to send.
+        places = [replace(edit, change=lambda hidden, _: hidden) for edit in edits]
+        steering = pack((places, program is not None), self.loading.plugins)
+        while True:
+            while not self.idle:
+                [promise], _ = ray.wait(list(self.busy))
+                self._collect(promise)
+            worker = self.idle.pop()
+            self.busy[promise := worker.route.remote(steering)] = worker
+            if route := self._collect(promise):
+                return route
+
+    def _run(self, call: str, jobs: Sequence[Any]) -> Iterator[Any]:
+        for indices in group_by_adapter(job.adapter for job in jobs):
+            yield from self._run_group(call, jobs, indices)
+
+    def _run_group(self, call: str, jobs: Sequence[Any], indices: list[int]) -> Iterator[Any]:
+        """Runs the jobs at `indices`. They have one adapter, which is sent only once."""
         # Equal prompts stay together, so that their prefixes are still shared.
-        order = sorted(range(len(jobs)), key=lambda index: jobs[index].prompt)
-        rounds = ceil(len(jobs) / self.count / (GPU_BATCH if "num_gpus" in self.resources else CPU_BATCH))
-        size = ceil(len(jobs) / self.count / rounds) if jobs else 1
-        waiting = deque(order[start : start + size] for start in range(0, len(jobs), size))
-        weights = ray.put(pack(adapter, self.loading.plugins))
+        order = sorted(indices, key=lambda index: jobs[index].prompt)
+        rounds = ceil(len(order) / self.count / (GPU_BATCH if "num_gpus" in self.resources else CPU_BATCH))
+        size = ceil(len(order) / self.count / rounds)
+        waiting = deque(order[start : start + size] for start in range(0, len(order), size))
+        weights = ray.put(self._pack(jobs[order[0]].adapter, order[0]))
         running: dict[Any, list[int]] = {}
         failure: SteerboardError | None = None
         while running or (waiting and not failure):
@@ -84,8 +117,14 @@ class Pool:
 
     def _packed(self, jobs: Sequence[Any], batch: list[int]) -> bytes:
         try:
-            return pack([jobs[index] for index in batch], self.loading.plugins)
+            return self._pack([replace(jobs[index], adapter=None) for index in batch], batch[0])
+        except RowError:
+            for index in batch:  # finds the one to blame
+                self._pack(replace(jobs[index], adapter=None), index)
+            raise
+
+    def _pack(self, value: Any, index: int) -> bytes:
+        try:
+            return pack(value, self.loading.plugins)
         except Exception as error:
-            for index in batch if len(batch) > 1 else ():
-                self._packed(jobs, [index])
-            raise RowError(batch[0], f"Its steering cannot be sent to a worker: {error}") from error
+            raise RowError(index, f"Its steering cannot be sent to a worker: {error}") from error

@@ -3,7 +3,7 @@
 import io
 import sys
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -12,9 +12,9 @@ from ray import cloudpickle
 from harness.config.models import ModelSpec
 from harness.config.plugins import FILE_MODULE
 from harness.engine.backend import Preference, open_backend
+from harness.engine.request import Route
 from harness.errors import SteerboardError
 from harness.model.loading import load_model
-from harness.steering import adapted
 
 
 @dataclass(frozen=True)
@@ -43,13 +43,17 @@ class Worker:
 
     def run(self, call: str, jobs: bytes, adapter: bytes) -> tuple[list[Any], SteerboardError | None]:
         """The results so far, and what ended them early."""
+        shared = self._unpack(adapter)
+        whole = [replace(job, adapter=shared) for job in self._unpack(jobs)]
         results: list[Any] = []
         try:
-            with adapted(self.model.module, self._unpack(adapter)):
-                results.extend(getattr(self.backend, call)(self._unpack(jobs)))
+            results.extend(getattr(self.backend, call)(whole))
         except SteerboardError as error:
             return results, error
         return results, None
+
+    def route(self, steering: bytes) -> Route:
+        return self.backend.route(*self._unpack(steering))
 
     def _unpack(self, packed: bytes) -> Any:
         # Like any Ray task, this is code from the run's own process, and never from a file.

@@ -1,6 +1,5 @@
 """Decides whether the fast engine runs a model exactly, by trying it."""
 
-import logging
 import math
 from dataclasses import dataclass
 from typing import Any
@@ -29,12 +28,14 @@ class Fit:
     max_length: float  # of the rows that it runs exactly
 
 
-def probe(module: Any) -> Fit | None:
+def probe(module: Any) -> Fit | str:
+    """What the fast engine needs to know of a model, or else why it cannot run it."""
     try:
         return Fit(_compare(module), _max_length(module))
+    except UnsupportedError as error:
+        return str(error)
     except Exception as error:  # stock code fails in any number of ways on inputs that it does not expect
-        logging.getLogger(__name__).info("%s runs on nnsight: %r", type(module).__name__, error)
-        return None
+        return f"it raises {type(error).__name__} on packed tokens"
 
 
 @torch.inference_mode()

@@ -1,12 +1,13 @@
 """What goes into the engine, and what comes out."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Protocol
 
 from harness.config.decoding import Decoding
 from harness.errors import SteerboardError
 from harness.records import FinishReason
-from harness.steering import Edit, Program
+from harness.steering import Adapter, Edit, Program
 
 OnToken = Callable[[int, int], None]  # given a request's index and its newest token
 
@@ -19,6 +20,7 @@ class Request:
     seed: int = 0  # names the random stream; below 2**63
     program: Program | None = None
     until: Callable[[Sequence[int]], bool] | None = None  # whether the answer so far is complete
+    adapter: Adapter | None = None
 
 
 @dataclass(frozen=True)
@@ -36,6 +38,7 @@ class Continuation:
     tokens: tuple[int, ...]
     edits: tuple[Edit, ...] = ()
     program: Program | None = None
+    adapter: Adapter | None = None
 
 
 @dataclass(frozen=True)
@@ -54,3 +57,31 @@ class RowError(SteerboardError):
 
     def __str__(self) -> str:
         return self.args[1]
+
+
+class Route(NamedTuple):
+    """The path that a row takes through a back end, such as "fast" or "nnsight", and why."""
+
+    name: str
+    reason: str
+
+
+class Backend(Protocol):
+    """Runs one model. Results come in any order, and a fault of one row is raised as a `RowError`."""
+
+    def generate(
+        self, requests: Iterable[Request], on_token: OnToken | None = None
+    ) -> Iterator[Completion]: ...
+
+    def likelihoods(self, continuations: Iterable[Continuation]) -> Iterator[Likelihood]: ...
+
+    def route(self, edits: Sequence[Edit], program: Program | None) -> Route: ...
+
+
+def group_by_adapter(adapters: Iterable[Adapter | None]) -> list[list[int]]:
+    """The indices of equal adapters, whose rows can run while it is in place."""
+    groups: dict[object, list[int]] = {}
+    for index, adapter in enumerate(adapters):
+        key = adapter if isinstance(adapter, Hashable) else id(adapter)
+        groups.setdefault(key, []).append(index)
+    return list(groups.values())

@@ -7,6 +7,7 @@ import sqlite3
 import traceback
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,7 +18,6 @@ from harness.errors import SteerboardError
 from harness.progress import say
 from harness.runner.fitting import Fitter
 from harness.runner.grading import Grader
-from harness.steering import adapted
 from harness.store import Store, key_of
 
 if TYPE_CHECKING:
@@ -142,11 +142,8 @@ class Workbench:
             say(f"The row '{row}' failed: {reason}")
 
     def _run(self, call: str, jobs: Sequence[Any], adapter: Adapter | None, *arguments: Any) -> Iterator[Any]:
-        if self.cluster:
-            yield from self.pool.run(call, jobs, adapter)
-        else:
-            with adapted(self.model.module, adapter):
-                yield from getattr(self.backend, call)(jobs, *arguments)
+        backend = self.pool if self.cluster else self.backend
+        yield from getattr(backend, call)([replace(job, adapter=adapter) for job in jobs], *arguments)
 
     def _pinned_spec(self) -> ModelSpec:
         return self.spec.model_copy(update={key: self.pinned[key] for key in ("revision", "dtype")})

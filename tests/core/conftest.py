@@ -3,7 +3,7 @@ import yaml
 from tiny import save_tiny
 
 import harness
-from harness.engine.backend import Backend
+from harness.engine.backend import LocalBackend
 
 INSTRUCTIONS = [
     "Hi.",
@@ -52,11 +52,11 @@ class Project:
 
 @pytest.fixture
 def project(tmp_path, tiny_folder, monkeypatch):
-    made, generate = Project(tmp_path, tiny_folder), Backend.generate
+    made, generate = Project(tmp_path, tiny_folder), LocalBackend.generate
 
     def counted(backend, requests, *arguments):
         made.generated += len(requests)
         return generate(backend, requests, *arguments)
 
-    monkeypatch.setattr(Backend, "generate", counted)
+    monkeypatch.setattr(LocalBackend, "generate", counted)
     return made

@@ -35,7 +35,7 @@ LONG_ROPE = {
 def test_answers_and_likelihoods_equal_the_stock_models(architecture, changes, name):
     module = small(architecture, **changes)
     backend = open_backend(module, ())
-    assert backend.name == name
+    assert backend.route().name == name
     requests = mixed_requests(greedy(6, repetition_penalty=1.3))[:: 1 if name == "fast" else 5]
     assert answers(backend, requests) == [stock_answer(module, request) for request in requests]
     given = [Continuation(request.prompt, (9, 10, 11, 12), request.edits) for request in requests]
@@ -59,7 +59,7 @@ def test_a_long_row_does_not_change_the_rotary_frequencies_of_a_short_one():
 def test_a_model_that_mixes_tokens_unannounced_fails_the_probe():
     module = small()
     module.model.layers[2].mlp.register_forward_hook(lambda _, __, output: output.cumsum(1))
-    assert open_backend(module, ()).name == "nnsight"
+    assert open_backend(module, ()).route().name == "nnsight"
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16])
@@ -67,7 +67,7 @@ def test_half_precision_is_near_float32(dtype):
     requests = mixed_requests(greedy(5))
     given = [Continuation(request.prompt, (9, 10, 11), request.edits) for request in requests]
     half = open_backend(small().to(dtype), ())
-    assert half.name == "fast"
+    assert half.route().name == "fast"
     exact = in_order(open_backend(small(), ()).likelihoods(given))
     for result, expected in zip(in_order(half.likelihoods(given)), exact, strict=True):
         assert result.log_probabilities == pytest.approx(expected.log_probabilities, abs=0.25)
@@ -83,7 +83,7 @@ def test_scores_too_large_for_half_precision():
     attention.q_proj.bias[3::8], attention.k_proj.bias[3::8] = 300, 300
     attention.q_proj.weight[3::8], attention.k_proj.weight[3::8] = 0, 0
     backend, requests = open_backend(module.half(), ()), mixed_requests(greedy(4))[::4]
-    assert backend.name == "fast"
+    assert backend.route().name == "fast"
     assert answers(backend, requests) == [stock_answer(module, request) for request in requests]
 
 
@@ -96,7 +96,7 @@ def test_the_real_model_answers_as_generate_does():
     requests = [Request(prompt, greedy(10)), Request(prompt, greedy(10), steered)]
     backend = open_backend(module, [tokenizer.eos_token_id])
     plain, moved = answers(backend, requests)
-    assert backend.name == "fast"
+    assert backend.route().name == "fast"
     assert "Paris" in tokenizer.decode(plain)
     assert plain != moved
     assert [plain, moved] == [stock_answer(module, request, [tokenizer.eos_token_id]) for request in requests]

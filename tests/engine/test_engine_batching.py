@@ -94,7 +94,7 @@ def test_cached_steps_agree_with_one_uncached_pass(backend, positions):
 
 
 def test_layers_below_an_edit_run_once_for_all_strengths(backend, tokens_seen):
-    assert backend.name == "fast"
+    assert backend.route().name == "fast"
     tokens_seen[:] = [0] * 4
     prompts = [(5, 6, 7, 8, 9), (5, 6, 7, 20)]  # six distinct tokens
     steerings = [(Edit(1, Add(direction(0)), (strength,)),) for strength in (1.0, 2.0, 3.0)]
@@ -177,7 +177,7 @@ def test_logits_are_computed_in_chunks_and_only_where_wanted(monkeypatch):
     monkeypatch.setattr(packed, "LOGITS", 1)
     module, sizes = small(), []
     backend = open_backend(module, ())
-    assert backend.name == "fast"
+    assert backend.route().name == "fast"
     module.lm_head.register_forward_hook(lambda _, __, logits: sizes.append(logits.shape[1]))
     long = [Continuation((first, *range(5, 55)), tuple(range(100))) for first in (5, 6, 7)]
     digits = [Continuation((8, 9), (digit,)) for digit in (10, 11, 12)]

@@ -37,7 +37,7 @@ def test_every_architecture(architecture, changes, name, replays):
     every, tokens = (1, 70) if name == "fast" else (5, 4)
     expected, made = on_both(module, lambda at: mixed_requests(greedy(tokens), at)[::every])
     assert made == expected
-    assert open_backend(module, ()).name == name
+    assert open_backend(module, ()).route().name == name
     assert replays or name == "nnsight" or "num_local_experts" in changes
     for at in ("cpu", "cuda"):
         given = [Continuation(r.prompt, (9, 10, 11), r.edits) for r in mixed_requests(greedy(), at)[::every]]
@@ -51,7 +51,7 @@ def test_sizes_of_head_and_group(head_dim):
     module = small(head_dim=head_dim, num_attention_heads=8, num_key_value_heads=8 if head_dim == 24 else 1)
     expected, made = on_both(module, lambda at: mixed_requests(greedy(10), at))
     assert made == expected
-    assert open_backend(module, ()).name == "fast"
+    assert open_backend(module, ()).route().name == "fast"
 
 
 def test_rows_that_join_and_leave_between_replays(monkeypatch, replays):
@@ -82,7 +82,7 @@ def test_a_model_that_reads_its_own_values_runs_without_graphs(replays):
 def test_the_users_hooks_run_at_every_step():
     module, calls = small().cuda(), []
     backend = open_backend(module, ())
-    assert backend.name == "fast"
+    assert backend.route().name == "fast"
     module.model.layers[1].mlp.register_forward_hook(lambda *_: calls.append(1))
     answers(backend, [Request((5, 6), greedy(9))])
     assert len(calls) == 9
@@ -98,7 +98,7 @@ def test_without_triton(monkeypatch, replays):
 def test_half_precision_draws_what_the_stock_model_finds_likeliest(dtype):
     module, requests = small(head_dim=64).to("cuda", dtype), mixed_requests(greedy(70))[::4]
     backend = open_backend(module, ())
-    assert backend.name == "fast"
+    assert backend.route().name == "fast"
     for request, answer in zip(requests, answers(backend, requests), strict=True):
         ids = torch.tensor([request.prompt + answer], device="cuda")
         logits = module(ids).logits[0, len(request.prompt) - 1 : -1].float()

@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+from contextlib import contextmanager
 from dataclasses import replace
 
 import nnsight
@@ -133,7 +134,7 @@ def test_changes_to_the_weights_between_calls_are_seen(monkeypatch):
     def check():
         seen.extend(answers(backend, [request]))
         assert seen[-1] == stock_answer(module, request) != seen[-2]
-        assert backend.name == "fast"
+        assert backend.route().name == "fast"
 
     module.model.layers[1].mlp.down_proj.weight.data.neg_()  # leaves the tensor's version alone
     check()
@@ -153,7 +154,7 @@ def test_a_module_that_another_library_has_wrapped(wrap):
     module, requests = small(), mixed_requests(greedy(3))[4:8]
     expected = [stock_answer(module, request) for request in requests]
     wrapper = wrap(module)
-    assert open_backend(module, ()).name == "fast"
+    assert open_backend(module, ()).route().name == "fast"
     for prefer in ("auto", "nnsight"):
         assert answers(open_backend(module, (), prefer), requests) == expected
     del wrapper
@@ -197,3 +198,22 @@ def test_a_program_that_raises_is_blamed_on_its_row():
     with pytest.raises(RowError, match="ZeroDivisionError") as caught:
         answers(open_backend(small(), ()), requests)
     assert caught.value.index == 1
+
+
+def test_each_row_runs_with_its_own_adapter_and_one_that_raises_is_blamed():
+    module, base = small(), Request((5, 6, 7), greedy())
+
+    @contextmanager
+    def negated(module):
+        weight = module.model.layers[1].mlp.down_proj.weight.data.neg_()
+        yield
+        weight.neg_()
+
+    with negated(module):
+        changed = stock_answer(module, base)
+    backend, plain = open_backend(module, ()), stock_answer(module, base)
+    requests = [replace(base, adapter=adapter) for adapter in (negated, None, negated)]
+    assert answers(backend, requests) == [changed, plain, changed] != [plain] * 3
+    with pytest.raises(RowError, match="adapter raised ZeroDivisionError") as caught:
+        answers(backend, [*requests, replace(base, adapter=lambda _: 1 / 0)])
+    assert caught.value.index == 3

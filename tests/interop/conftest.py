@@ -6,7 +6,7 @@ import yaml
 from tiny import save_tiny
 
 import harness
-from harness.engine.backend import Backend
+from harness.engine.backend import LocalBackend
 
 WORDS = "red blue salt stone river cloud bread horse glass night paper green".split()  # noqa: SIM905
 
@@ -82,9 +82,9 @@ def study(tmp_path, short_model, monkeypatch):
     made = Study(tmp_path, short_model)
     for name in ("generate", "likelihoods"):
 
-        def counted(backend, jobs, *arguments, call=getattr(Backend, name)):  # noqa: B008
+        def counted(backend, jobs, *arguments, call=getattr(LocalBackend, name)):  # noqa: B008
             made.asked += len(jobs)
             return call(backend, jobs, *arguments)
 
-        monkeypatch.setattr(Backend, name, counted)
+        monkeypatch.setattr(LocalBackend, name, counted)
     return made

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import harness
-from harness.engine.backend import Backend
+from harness.engine.backend import LocalBackend
 from harness.runner.reopening import open_row
 from harness.store import FORMAT
 
@@ -45,5 +45,5 @@ def test_its_answers_are_not_made_again(project, monkeypatch):
     before = [line["answer"] for line in lines(project / "run") if line["method"] == "baseline"]
     config = (project / "matrix.yaml").read_text()
     (project / "matrix.yaml").write_text(config.replace("  diffmean:", "  # diffmean:"))
-    monkeypatch.delattr(Backend, "generate")
+    monkeypatch.delattr(LocalBackend, "generate")
     assert [s.answer for s in harness.run(project / "matrix.yaml", project / "run").run.samples] == before
