@@ -115,7 +115,7 @@ class DigitScorer(Scorer):
             raise SteerboardError(f"{self.judge.model.title} cannot judge: its digits are not single tokens")
         prompts = {}
         for index, answer in enumerate(answers):
-            prompt = model.chat.prompt("", self.judge.rubrics.prompt(self.name, answer)) + lead
+            prompt = model.chat.prompt("", self.judge.rubrics.prompt(self.name, answer), final=True) + lead
             if len(prompt) < model.context:
                 prompts[index] = prompt
             else:

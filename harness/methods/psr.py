@@ -69,12 +69,14 @@ class PSR(Trained):
             : self.max_examples
         ]
         given = zip(items, self.texts(training, label=1), strict=False)
-        texts = [Text(model.prompt(item, asked, len(text.answer)), text.answer) for item, text in given]
+        texts = [
+            Text(model.prompt(item, asked, len(text.answer), final=True), text.answer) for item, text in given
+        ]
         for n, own in enumerate(own_answers(model, texts) if self.answers == "own" else ()):
             said = model.tokenizer.decode(own.answer).casefold()
             if not concept.keywords or any(word.casefold() in said for word in concept.keywords):
                 texts[n] = own
-        return [model.prompt(item) for item in items], texts
+        return [model.prompt(item, final=True) for item in items], texts
 
     def initial(self, training: Training) -> Any:
         import torch

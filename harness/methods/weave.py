@@ -81,7 +81,7 @@ class Weave(Trained, Latched):
 def mentions(model: Any, concept: Concept) -> list[Text]:
     return [
         Text(
-            model.prompt(Item(instruction)),
+            model.prompt(Item(instruction), final=True),
             model.chat.encode(start) + model.chat.encode(f"{lead} {concept.name}"),
         )
         for instruction, start, lead in FRAMES

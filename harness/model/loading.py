@@ -1,7 +1,7 @@
 """Loads a model from the hub or a folder."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,7 @@ from harness.config.models import ModelSpec
 from harness.errors import SteerboardError
 from harness.model.chat import Chat
 from harness.model.hub_kernels import without_hub_kernels
-from harness.model.model import Model
+from harness.model.model import Model, eos_tokens
 
 
 def describe(spec: ModelSpec) -> dict[str, Any]:
@@ -28,6 +28,18 @@ def describe(spec: ModelSpec) -> dict[str, Any]:
         adapter = spec.adapter and _commit(spec.adapter, "adapter_config.json", None)
     depth = config.get_text_config().num_hidden_layers
     return {"revision": revision, "adapter_revision": adapter, "dtype": _dtype(spec), "depth": depth}
+
+
+def chat_traits(spec: ModelSpec) -> dict[str, Any]:
+    """`Chat.traits` of the spec's model. No weights are read."""
+    source = {"revision": spec.revision, "trust_remote_code": spec.trust_remote_code}
+    with _explained(spec.name):
+        tokenizer = transformers.AutoTokenizer.from_pretrained(spec.name, **source)
+        config = transformers.AutoConfig.from_pretrained(spec.name, **source)
+    generation = transformers.GenerationConfig.from_model_config(config)
+    with suppress(OSError):  # the file is optional
+        generation = transformers.GenerationConfig.from_pretrained(spec.name, revision=spec.revision)
+    return _chat(spec, tokenizer, config, generation).traits
 
 
 def load_model(
@@ -50,7 +62,8 @@ def load_model(
         with _explained(spec.adapter):
             module = PeftModel.from_pretrained(module, spec.adapter, revision=adapter_revision)
         module = module.merge_and_unload()
-    return Model(module.eval().requires_grad_(False), _chat(spec, tokenizer), system_prompt, seed)
+    chat = _chat(spec, tokenizer, module.config, module.generation_config)
+    return Model(module.eval().requires_grad_(False), chat, system_prompt, seed)
 
 
 @contextmanager
@@ -62,11 +75,12 @@ def borrowed(
         raise SteerboardError("this model names no tokenizer; pass one as `tokenizer`")
     with _explained(f"the tokenizer of {module.name_or_path}"):
         tokenizer = tokenizer or transformers.AutoTokenizer.from_pretrained(module.name_or_path)
+    chat = _chat(spec, tokenizer, module.config, module.generation_config)
     modes = [(part, part.training) for part in module.modules()]
     trained = [(weight, weight.requires_grad) for weight in module.parameters()]
     try:
         with without_hub_kernels(module):
-            yield Model(module.eval().requires_grad_(False), _chat(spec, tokenizer), system_prompt, seed)
+            yield Model(module.eval().requires_grad_(False), chat, system_prompt, seed)
     finally:
         for part, is_training in modes:
             part.training = is_training
@@ -74,9 +88,11 @@ def borrowed(
             weight.requires_grad_(is_trained)
 
 
-def _chat(spec: ModelSpec, tokenizer: Any) -> Chat:
+def _chat(spec: ModelSpec, tokenizer: Any, config: Any, generation: Any) -> Chat:
     template = spec.chat_template.read_text(encoding="utf-8-sig") if spec.chat_template else None
-    return Chat(tokenizer, template, spec.chat_template_args)
+    return Chat(
+        tokenizer, template, spec.chat_template_args, eos_tokens(config.get_text_config(), generation)
+    )
 
 
 def _commit(name: str, file: str, revision: str | None) -> str | None:

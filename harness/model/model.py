@@ -39,11 +39,8 @@ class Model:
 
     @cached_property
     def stop_tokens(self) -> frozenset[int]:
-        owners = (self.tokenizer, self.module.config.get_text_config(), self.module.generation_config)
-        named = [getattr(owner, "eos_token_id", None) for owner in owners]
-        return frozenset(
-            t for ids in named for t in (ids if isinstance(ids, list) else [ids]) if t is not None
-        )
+        configs = (self.module.config.get_text_config(), self.module.generation_config)
+        return eos_tokens(self.tokenizer, *configs) | self.chat.turn_ends
 
     @property
     def gpu(self) -> str | None:
@@ -62,17 +59,28 @@ class Model:
         """A layer as a number from 0. None gives the default."""
         return layer_index(self.default_layer if index is None else index, self.depth)
 
-    def prompt(self, item: Item, steering: Steering = Steering(), room: int = 0) -> tuple[int, ...]:  # noqa: B008
-        """The tokens of a prompt that leaves `room` for its answer."""
+    def prompt(
+        self,
+        item: Item,
+        steering: Steering = Steering(),  # noqa: B008
+        room: int = 0,
+        final: bool = False,
+    ) -> tuple[int, ...]:
+        """The tokens of a prompt that leaves `room` for its reply.
+
+        Use `final` to put a given answer after it: any thinking is then closed.
+        """
         system = " ".join(filter(None, [self.system_prompt, steering.system]))
         instruction = "\n\n".join(filter(None, [steering.prefix, item.instruction]))
-        tokens = self.chat.prompt(system, instruction, item.history)
+        tokens = self.chat.prompt(system, instruction, item.history, final)
         self._check_length(len(tokens), room, item.instruction)
         return tokens
 
     def encode(self, example: Example) -> tuple[tuple[int, ...], tuple[int, ...]]:
         """An example's prompt and text, as tokens."""
-        prompt = self.prompt(Item(example.instruction)) if example.instruction else self.chat.start
+        prompt = (
+            self.prompt(Item(example.instruction), final=True) if example.instruction else self.chat.start
+        )
         text = self.chat.encode(example.text)
         self._check_length(len(prompt) + len(text), 0, example.text)
         return prompt, text
@@ -111,6 +119,16 @@ class Model:
                 f"{text[:40]!r} takes {length:,} tokens{answer}, but the model's context holds "
                 f"{self.context:,}. Shorten it{', or lower max_new_tokens' if room else ''}."
             )
+
+
+def eos_tokens(*owners: Any) -> frozenset[int]:
+    """The end-of-text tokens that tokenizers and configs list."""
+    tokens: set[int] = set()
+    for owner in owners:
+        listed = getattr(owner, "eos_token_id", None)
+        if listed is not None:
+            tokens.update(listed if isinstance(listed, list) else [listed])
+    return frozenset(tokens)
 
 
 def _digest(tensor: Tensor) -> bytes:

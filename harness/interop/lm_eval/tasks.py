@@ -20,7 +20,7 @@ from harness.errors import SteerboardError
 from harness.interop.lm_eval.model import concept_settings
 from harness.judges import load_judge
 from harness.judges.metrics import FunctionScorer
-from harness.model.chat import THINKING
+from harness.model.thinking import split_thinking
 from harness.records import CRITERIA, Answer
 from harness.runner.answering import shown
 from harness.runner.grading import Grader
@@ -73,7 +73,7 @@ class JudgedTask(ConfigurableTask):
         """The only step that sees every answer, so they are rated here, in batches."""
         super().apply_filters()
         pairs = [(instance.doc["text"], instance.filtered_resps["none"]) for instance in self.instances]
-        answers = [Answer(self.concept, instruction, _without_thinking(text)) for instruction, text in pairs]
+        answers = [Answer(self.concept, instruction, split_thinking(text)[0]) for instruction, text in pairs]
         with TemporaryDirectory() as scratch, open_store(Path(scratch)) as store, closing_judges(self.judge):
             grader = Grader(store)
             ratings = grader.ratings(self.judge.scorers, answers) if self.judge else [{}] * len(answers)
@@ -107,10 +107,3 @@ def _written(names: tuple[str, ...]) -> TemporaryDirectory:
         text = f"task: {json.dumps(PREFIX + name)}\nclass: !function {__name__}.JudgedTask\n"
         Path(folder.name, f"{name}.yaml").write_text(text)
     return folder
-
-
-def _without_thinking(text: str) -> str:
-    for opening, closing in THINKING:
-        if closing in text or text.lstrip().startswith(opening):
-            return text.partition(closing)[2].strip()
-    return text.strip()

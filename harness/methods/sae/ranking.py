@@ -60,7 +60,9 @@ def by_auroc(sae: Autoencoder, model: Model, concept: Concept, layer: int, modul
 def name_gains(vectors: Tensor, model: Model, concept: Concept, layer: int, module: str = "") -> list[float]:
     """How much adding each vector raises the log-probability that an answer names the concept."""
     name, strength = model.chat.encode(f" {concept.name}"), (TRIAL_STRENGTH * model.norms[layer],)
-    prompts = [model.prompt(Item(question)) + model.chat.encode(start) for question, start in OPENINGS]
+    prompts = [
+        model.prompt(Item(question), final=True) + model.chat.encode(start) for question, start in OPENINGS
+    ]
     units = functional.normalize(vectors).to(model.device)
     trials = [(), *((Edit(layer, Add(unit[None]), strength, module=module),) for unit in units)]
     texts = [Continuation(prompt, name, edits) for edits in trials for prompt in prompts]
