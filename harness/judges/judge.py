@@ -21,6 +21,7 @@ class Judge:
     scorers: tuple[Scorer, ...]  # concept, instruction, fluency
     identity: dict[str, Any]  # equal for judges that rate alike; holds no key and no private path
     agreement: dict[str, Any] | None  # an Agreement, as JSON
+    config: str | dict[str, Any]  # what to write after `judge:` to get it; no key and no private path
 
 
 class Agreement(Strict):

@@ -1,5 +1,6 @@
 """From a name, a path or inline settings to a judge or a writer."""
 
+import os
 from pathlib import Path
 from typing import Any
 
@@ -19,11 +20,13 @@ def load_judge(source: Source) -> Judge | None:
     identity = settings.identity()
     default_name = Path(source.data).name if own is not source else identity.get("model", settings.kind)
     agreement = settings.measured_agreement()
+    name = settings.name or str(default_name).removesuffix(".yaml").removesuffix(".yml")
     return Judge(
-        name=settings.name or str(default_name).removesuffix(".yaml").removesuffix(".yml"),
+        name=name,
         scorers=settings.scorers(),
         identity={"kind": settings.kind, **identity},
         agreement=agreement.model_dump() if agreement else None,
+        config=_config(name, settings, own.file, source.folder),
     )
 
 
@@ -33,6 +36,30 @@ def load_writer(source: Source) -> Writer:
         return settings.writer()
     except SteerboardError as error:
         raise source.error(error) from None
+
+
+def _config(name: str, settings: JudgeSettings, file: Path | None, project: Path) -> str | dict[str, Any]:
+    """A built-in judge's name, or else the settings, with the text of each rubric that is not built in."""
+    config = settings.model_dump(mode="json", exclude_unset=True)
+    rubrics = {
+        criterion: text
+        for criterion, text in config.pop("rubrics", {}).items()
+        if criterion not in CRITERIA or text != templates.load(criterion, resources.BUILTIN / "prompts")
+    }
+    if file and file.parent == resources.BUILTIN / "judges" and not rubrics:
+        return file.stem
+    config = _without_private_paths(config, project.resolve()) | {"name": name}
+    return config | {"rubrics": rubrics} if rubrics else config
+
+
+def _without_private_paths(value: Any, project: Path) -> Any:
+    """A path inside the project becomes relative, and any other is cut to its last part."""
+    if isinstance(value, dict):
+        return {key: _without_private_paths(item, project) for key, item in value.items()}
+    if not (isinstance(value, str) and Path(value).is_absolute() and os.path.exists(value)):  # noqa: PTH110
+        return value
+    path = Path(value).parent.resolve() / Path(value).name
+    return path.relative_to(project).as_posix() if path.is_relative_to(project) else path.name
 
 
 def _definition(source: Source) -> Source:

@@ -21,7 +21,7 @@ _THINKING_ENDS = re.compile(r"</think>|<\|channel\|>final<\|message\|>")
 
 
 class Rubrics(Strict):
-    """Jinja templates, which may use `concept`, `instruction` and `answer`."""
+    """Jinja templates, which may use `concept`, `instruction`, `answer` and the concept's `kind`."""
 
     concept: TemplateSource
     instruction: TemplateSource
@@ -47,7 +47,10 @@ class Rubrics(Strict):
 
 
 def _fill(source: str, answer: Answer) -> str:
-    return render(source, concept=answer.concept.name, instruction=answer.instruction, answer=answer.text)
+    concept = answer.concept
+    return render(
+        source, concept=concept.name, instruction=answer.instruction, answer=answer.text, kind=concept.kind
+    )
 
 
 def split_thinking(reply: str) -> tuple[str, str]:

@@ -149,6 +149,29 @@ def test_a_mistake_names_its_line(tmp_path, text, message):
     assert "secret" not in str(raised.value)
 
 
+def test_a_judges_config_gives_the_same_judge_and_no_private_path(tmp_path):
+    def config(judge):
+        first = load_judge(Source(judge, tmp_path / "run.yaml"))
+        text = json.dumps(first.config)
+        second = load_judge(Source(json.loads(text), tmp_path / "run.yaml"))
+        assert (first.name, first.identity, first.agreement) == (
+            second.name,
+            second.identity,
+            second.agreement,
+        )
+        assert str(tmp_path) not in text
+        return first.config
+
+    for name in ("local", "gpt-oss", "smollm3"):
+        assert config(name) == name
+    (tmp_path / "models" / "mine").mkdir(parents=True)
+    assert config({"model": str(tmp_path / "models" / "mine")})["model"]["name"] == "models/mine"
+    assert config(ENDPOINT | {"temperature": None}).items() >= ENDPOINT.items()
+    (tmp_path / "prompts").mkdir()
+    (tmp_path / "prompts" / "fluency.j2").write_text("Project {{ answer }}")
+    assert config("gpt-oss")["rubrics"] == {"fluency": "Project {{ answer }}"}
+
+
 def test_the_local_judge_cannot_write():
     with pytest.raises(SteerboardError, match="only rates"):
         load_writer(Source("local"))
