@@ -39,7 +39,7 @@ class Direction(Method):
     mode: Literal["add", "clamp"] = "add"
     positions: Where = "all"
     first_token: bool | None = None
-    """Whether the attention sink is steered too. By default `add` does, and `clamp` does not."""
+    """Whether the attention sink is steered too. By default, only plain addition steers it."""
 
     steering_options: ClassVar = frozenset(
         {"strength", "unit", "measure_on", "mode", "positions", "first_token"}
@@ -90,9 +90,8 @@ class Direction(Method):
         for layer in dict.fromkeys(layers):
             rows = [row for row in range(len(layers)) if layers[row] == layer]
             change = self.change({name: tensor.to(model.device) for name, tensor in weights.items()}, rows)
-            edits.append(
-                Edit(layer, change, tuple(absolute[row] for row in rows), self._where(), self.module)
-            )
+            strengths = tuple(absolute[row] for row in rows)
+            edits.append(Edit(layer, change, strengths, self._where(change), self.module))
         shown: dict[str, list[Any]] = {
             "layer": layers,
             "strength": list(given),
@@ -144,11 +143,12 @@ class Direction(Method):
             raise SteerboardError("`unit: layer_index` makes every strength 0 at layer 0")
         return model.norms[layer] if self.unit == "norm" else layer if self.unit == "layer_index" else 1.0
 
-    def _where(self) -> Positions:
+    def _where(self, change: Change) -> Positions:
+        adds = type(change) is Add and self.mode == "add"
         return Positions(
             prompt=self.positions != "answer",
             answer=self.positions != "prompt",
-            first=self.mode == "add" if self.first_token is None else self.first_token,
+            first=adds if self.first_token is None else self.first_token,
             every=self.positions.every if isinstance(self.positions, Periodic) else 1,
         )
 

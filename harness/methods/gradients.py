@@ -40,8 +40,8 @@ class InputXGradient(Method):
     def detect(self, model: Any, concept: Concept, weights: Any, examples: Sequence[Example]) -> list[float]:
         import torch
 
-        from harness.methods.training.base import Row, Text
         from harness.methods.training.passes import Passes
+        from harness.methods.training.texts import EditedText, Text
         from harness.model.capture import batches
 
         layer, (start, shares) = model.layer(self.layer), self.path(model)
@@ -58,7 +58,7 @@ class InputXGradient(Method):
                 edits = [
                     Edit(layer, partial(put, point), positions=Positions(prompt=False)) for point in points
                 ]
-                rows = [Row(texts[n], [edit]) for n, edit in zip(batch, edits, strict=True)]
+                rows = [EditedText(texts[n], [edit]) for n, edit in zip(batch, edits, strict=True)]
                 with torch.enable_grad():
                     last = torch.stack([summary(h[0]) for h in passes.states(rows, [model.depth - 1])]).cpu()
                     chances = (last @ weights["weight"] + weights["bias"]).sigmoid()

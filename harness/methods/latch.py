@@ -15,7 +15,7 @@ from pydantic import NonNegativeInt
 
 from harness.errors import SteerboardError
 from harness.methods.base import Method
-from harness.methods.training.base import Row, Text
+from harness.methods.training.texts import EditedText, Text
 from harness.steering import Add, Edit, Positions, Site
 
 if TYPE_CHECKING:
@@ -119,7 +119,9 @@ def _tagging(model: Model, prompts: Sequence[tuple[int, ...]], layer: int) -> We
     def later(mark: Tensor) -> Tensor:
         change = Add(mark[None].to(model.device))
         edits = [Edit(layer - 1, change, positions=After(start=at, stop=at + 1)) for at in marked_at]
-        states = passes.states([Row(text, [edit]) for text, edit in zip(texts, edits, strict=True)], [layer])
+        states = passes.states(
+            [EditedText(text, [edit]) for text, edit in zip(texts, edits, strict=True)], [layer]
+        )
         return torch.cat([hidden[0, at + 1 :] for hidden, at in zip(states, marked_at, strict=True)]).cpu()
 
     def trial(tag: Tensor) -> Weights:

@@ -7,9 +7,13 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from harness.errors import SteerboardError, did_you_mean
 from harness.methods.base import method
-from harness.methods.training.base import Imitation, Training, spread
+from harness.methods.training.base import Imitation, spread
+from harness.methods.training.objective import TrainingState
 from harness.records import Concept
 from harness.steering import Steering
+
+# What the families call the last layer of a block's attention, or of the mixer that stands in for it.
+OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense")
 
 
 @method("lora")
@@ -23,8 +27,8 @@ class LoRA(Imitation):
     alpha: PositiveFloat = 32
     layers: tuple[int, ...] | None = Field(None, min_length=1)
     """By default, the four at each fifth of the depth."""
-    modules: tuple[str, ...] = Field(("o_proj",), min_length=1)
-    """The linear layers in each of those blocks, by the last part of their names."""
+    modules: tuple[str, ...] | None = Field(None, min_length=1)
+    """Linear layers, by the last part of their names. By default, the attention's output projection."""
 
     together = 1
 
@@ -37,7 +41,7 @@ class LoRA(Imitation):
     def trainee(self, model: Any) -> Any:
         return self.wrapped(model.module, self.targets(model))
 
-    def initial(self, training: Training) -> Any:
+    def initial(self, training: TrainingState) -> Any:
         import torch
 
         weights = {n: w for n, w in training.passes.module.named_parameters() if ".lora_" in n}
@@ -52,17 +56,30 @@ class LoRA(Imitation):
         return Steering(adapter=adapter, settings={"layers": spread(model, self.layers)})
 
     def targets(self, model: Any) -> list[str]:
-        inside = {part for layer in spread(model, self.layers) for part in model.blocks[layer].modules()}
-        names = {
-            path: path.rpartition(".")[2]
-            for path, part in model.module.named_modules()
-            if part in inside and getattr(getattr(part, "weight", None), "ndim", 0) == 2
-        }
-        for name in self.modules:
-            if name not in names.values():
-                hint = did_you_mean(name, names.values())
+        """The paths of the layers to adapt. Every chosen block has one."""
+        paths = {part: path for path, part in model.module.named_modules()}
+        linear = {layer: linear_layers(model.blocks[layer]) for layer in spread(model, self.layers)}
+        known = {name.rpartition(".")[2] for names in linear.values() for name in names}
+        for name in self.modules or ():
+            if name not in known:
+                hint = did_you_mean(name, known)
                 raise SteerboardError(f"`modules`: the blocks have no linear layer '{name}'. {hint}")
-        return [path for path, name in names.items() if name in self.modules]
+        targets = []
+        for layer, names in linear.items():
+            chosen = list(filter(self.adapts, names))
+            if not chosen:
+                raise SteerboardError(
+                    f"`lora` finds nothing to adapt in block {layer}, whose linear layers are "
+                    f"{', '.join(names)}. Name one in `modules`, or choose other `layers`."
+                )
+            targets += [f"{paths[model.blocks[layer]]}.{name}" for name in chosen]
+        return targets
+
+    def adapts(self, name: str) -> bool:
+        owner, _, last = name.rpartition(".")
+        if self.modules:
+            return last in self.modules
+        return last in OUTPUT_PROJECTIONS and owner != "mlp"
 
     def wrapped(self, module: Any, targets: list[str]) -> Any:
         """A shadow of the module with peft's layers in it. Their own weights are float32."""
@@ -85,3 +102,8 @@ class LoRA(Imitation):
                 stack.callback(module.set_submodule, path, module.get_submodule(path))
                 module.set_submodule(path, twin.get_submodule(path))
             yield
+
+
+def linear_layers(block: Any) -> list[str]:
+    weights = {name: getattr(part, "weight", None) for name, part in block.named_modules()}
+    return [name for name, weight in weights.items() if getattr(weight, "ndim", 0) == 2]

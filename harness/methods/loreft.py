@@ -5,7 +5,8 @@ from pydantic import Field, PositiveFloat, PositiveInt
 
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.methods.training.base import Imitation, Training, spread
+from harness.methods.training.base import Imitation, spread
+from harness.methods.training.objective import TrainingState
 from harness.records import Concept
 from harness.steering import Edit, Positions, Site, Steering
 
@@ -29,7 +30,7 @@ class LoReFT(Imitation):
     def last_frozen(self, model: Any) -> int:
         return spread(model, self.layers)[0]
 
-    def initial(self, training: Training) -> Any:
+    def initial(self, training: TrainingState) -> Any:
         import torch
 
         count, width = len(spread(training.model, self.layers)), training.model.width

@@ -7,7 +7,9 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from harness.config.templates import TemplateSource, render
 from harness.data.tasks import StrengthGrid
 from harness.methods.base import method
-from harness.methods.training.base import Row, Term, Text, Trained, Training
+from harness.methods.training.base import Trained
+from harness.methods.training.objective import Term, TrainingState
+from harness.methods.training.texts import EditedText, Text
 from harness.records import Concept, Example, Item
 from harness.steering import Edit, Positions, Site, Steering
 
@@ -46,7 +48,7 @@ class PSR(Trained):
     def reads(self, model: Any) -> Sequence[int]:
         return range(self.layers(model)[0], model.depth)
 
-    def lessons(self, training: Training) -> list[Any]:
+    def lessons(self, training: TrainingState) -> list[Any]:
         """Each answer after its plain prompt, and its states [layers, tokens, width] when prompted."""
         import torch
 
@@ -60,7 +62,7 @@ class PSR(Trained):
         }
         return [(Text(plain[n], text.answer), targets[n]) for n, text in enumerate(prompted)]
 
-    def demonstrations(self, training: Training) -> tuple[list[tuple[int, ...]], list[Text]]:
+    def demonstrations(self, training: TrainingState) -> tuple[list[tuple[int, ...]], list[Text]]:
         from harness.methods.training.answers import own_answers
 
         model, concept = training.model, training.concept
@@ -78,7 +80,7 @@ class PSR(Trained):
                 texts[n] = own
         return [model.prompt(item, final=True) for item in items], texts
 
-    def initial(self, training: Training) -> Any:
+    def initial(self, training: TrainingState) -> Any:
         import torch
 
         shape = len(self.layers(training.model)), training.model.width
@@ -90,7 +92,7 @@ class PSR(Trained):
         norms = [model.norms[layer] for layer in self.layers(model)]
         return [(u / n, b, z * n / model.width**0.5) for u, b, z, n in zip(*parts, norms, strict=True)]
 
-    def term(self, training: Training, lesson: Any) -> Term:
+    def term(self, training: TrainingState, lesson: Any) -> Term:
         (text, target), model = lesson, training.model
         opened: list[Any] = []
 
@@ -102,7 +104,9 @@ class PSR(Trained):
             shut = sum((1 - total).relu() for total in opened)  # a gate that never opens learns nothing
             return (states - target.to(states)).square().mean() + shut
 
-        return Term([Row(text, self._edits(model, training.weights, watched, 1.0))], loss, len(text.answer))
+        return Term(
+            [EditedText(text, self._edits(model, training.weights, watched, 1.0))], loss, len(text.answer)
+        )
 
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
         strength = -self.strength if concept.goal == "suppress" else self.strength

@@ -3,7 +3,8 @@ from typing import Any
 from pydantic import NonNegativeFloat, PositiveInt
 
 from harness.methods.base import method
-from harness.methods.training.base import Row, Term, Training
+from harness.methods.training.objective import Term, TrainingState
+from harness.methods.training.texts import EditedText
 from harness.methods.training.vector import TrainedVector
 from harness.steering import Add
 
@@ -16,25 +17,25 @@ class ReftR1(TrainedVector):
     l1: NonNegativeFloat = 0.005
     """The penalty on the other tokens' activations. It grows from 0 to this during training."""
 
-    def lessons(self, training: Training) -> list[Any]:
+    def lessons(self, training: TrainingState) -> list[Any]:
         texts = self.texts(training, label=1) + self.texts(training, label=0)
         states = training.passes.unsteered(texts, (training.model.layer(self.layer), self.module))
         return [(text, hidden[len(text.prompt) :]) for text, hidden in zip(texts, states, strict=True)]
 
-    def initial(self, training: Training) -> Any:
+    def initial(self, training: TrainingState) -> Any:
         """Signed so that it fires: states share a large mean, and a silent vector has no gradient."""
         vectors = super().initial(training)["vectors"]
         total = sum((hidden.float() @ vectors[0]).sum() for _, hidden in self.lessons(training))
         return {"vectors": vectors if total > 0 else -vectors}
 
-    def term(self, training: Training, lesson: Any) -> Term:
+    def term(self, training: TrainingState, lesson: Any) -> Term:
         text, hidden = lesson
         # Dividing by a length of 1 takes the gradient's part along w out.
         vectors = training.weights["vectors"] / training.weights["vectors"].norm()
         found = self.activation(hidden.to(vectors), {"vectors": vectors}, 0).sort(descending=True).values
         edits = self.applied(training.model, Add(found[: self.top_k].mean() * vectors))
         penalty = training.progress * self.l1 * found[self.top_k :].sum() / len(found)
-        return Term([Row(text, edits)], lambda log_probs: penalty - log_probs.mean(), len(text.answer))
+        return Term([EditedText(text, edits)], lambda log_probs: penalty - log_probs.mean(), len(text.answer))
 
     def constrain(self, weights: Any) -> None:
         weights["vectors"].div_(weights["vectors"].norm())

@@ -5,7 +5,8 @@ from typing import Any
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from harness.methods.base import method
-from harness.methods.training.base import Row, Term, Text, Training
+from harness.methods.training.objective import Term, TrainingState
+from harness.methods.training.texts import EditedText, Text
 from harness.methods.training.vector import TrainedVector
 from harness.steering import Add, Site
 
@@ -19,15 +20,15 @@ class RePS(TrainedVector):
     factors: tuple[PositiveFloat, ...] = Field((2, 4, 6, 8, 10, 12, 14, 16, 18, 20), min_length=1)
     """Training adds the vector at one of these, drawn for each pair."""
 
-    def lessons(self, training: Training) -> list[Any]:
+    def lessons(self, training: TrainingState) -> list[Any]:
         import torch
 
         pairs = self.pairs(training)
         with torch.no_grad():
-            read = [training.passes.log_probs([Row(text) for text in pair]) for pair in pairs]
+            read = [training.passes.log_probs([EditedText(text) for text in pair]) for pair in pairs]
         return [(*pair, (b.sum() - a.sum()).item()) for pair, (a, b) in zip(pairs, read, strict=True)]
 
-    def pairs(self, training: Training) -> list[tuple[Text, Text]]:
+    def pairs(self, training: TrainingState) -> list[tuple[Text, Text]]:
         """Each answer with the concept, and a plain one to its instruction: given, or the model's own."""
         from harness.methods.training.answers import own_answers
 
@@ -40,7 +41,7 @@ class RePS(TrainedVector):
         made = iter(own_answers(training.model, lone))
         return [(text, other or next(made)) for text, other in zip(positives, plain, strict=True)]
 
-    def term(self, training: Training, lesson: Any) -> Term:
+    def term(self, training: TrainingState, lesson: Any) -> Term:
         import torch
 
         positive, plain, gap = lesson
@@ -50,7 +51,12 @@ class RePS(TrainedVector):
             self.applied(model, Add(vectors), factor),
             self.applied(model, partial(remove, vectors)),
         )
-        rows = [Row(positive, added), Row(plain, added), Row(plain, removed), Row(positive, removed)]
+        rows = [
+            EditedText(positive, added),
+            EditedText(plain, added),
+            EditedText(plain, removed),
+            EditedText(positive, removed),
+        ]
         return Term(rows, lambda *read: (preference(read[:2], gap) + preference(read[2:], -gap)) / 2)
 
 

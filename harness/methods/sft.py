@@ -7,7 +7,8 @@ from typing import Any
 from pydantic import PositiveFloat, PositiveInt
 
 from harness.methods.base import method
-from harness.methods.training.base import Imitation, Training
+from harness.methods.training.base import Imitation
+from harness.methods.training.objective import TrainingState
 from harness.records import Concept
 from harness.steering import Steering
 
@@ -29,7 +30,7 @@ class SFT(Imitation):
         # In bfloat16, a step this small would round to nothing.
         return deepcopy(model.module).float().requires_grad_(True)
 
-    def initial(self, training: Training) -> Any:
+    def initial(self, training: TrainingState) -> Any:
         return dict(training.passes.module.named_parameters())
 
     def result(self, model: Any, weights: Any) -> Any:

@@ -1,7 +1,7 @@
 from typing import Any
 
 from harness.methods.base import method
-from harness.methods.training.base import Training
+from harness.methods.training.objective import TrainingState
 from harness.methods.training.vector import TrainedVector
 from harness.steering import Add, Edit
 
@@ -10,7 +10,7 @@ from harness.steering import Add, Edit
 class SSV(TrainedVector):
     """A free vector w that minimises the NLL of the answers with the concept under h + w."""
 
-    def initial(self, training: Training) -> Any:
+    def initial(self, training: TrainingState) -> Any:
         return {"vectors": 0 * super().initial(training)["vectors"]}
 
     def edits(self, model: Any, weights: Any) -> list[Edit]:

@@ -8,7 +8,9 @@ from harness.errors import SteerboardError
 from harness.methods.base import method
 from harness.methods.diffmean import DiffMean
 from harness.methods.latch import After, Latched
-from harness.methods.training.base import Row, Term, Text, Trained, Training
+from harness.methods.training.base import Trained
+from harness.methods.training.objective import Term, TrainingState
+from harness.methods.training.texts import EditedText, Text
 from harness.records import Concept, Item
 from harness.steering import Add, Edit, Steering
 
@@ -53,19 +55,19 @@ class Weave(Trained, Latched):
         for latch, weights in zip(latches, super().fit_many(model, jobs), strict=True):
             yield latch | weights
 
-    def lessons(self, training: Training) -> list[Any]:
+    def lessons(self, training: TrainingState) -> list[Any]:
         """Each frame, and how many of its tokens are only its start."""
         starts = [len(training.model.chat.encode(start)) for _, start, _ in FRAMES]
         return list(zip(mentions(training.model, training.concept), starts, strict=True))[: self.max_examples]
 
-    def initial(self, training: Training) -> Any:
+    def initial(self, training: TrainingState) -> Any:
         return DiffMean(layer=self.layer).fit(training.model, training.concept)
 
-    def term(self, training: Training, lesson: Any) -> Term:
+    def term(self, training: TrainingState, lesson: Any) -> Term:
         (text, start), layer = lesson, training.model.layer(self.layer)
         vectors = training.weights["vectors"] / training.weights["vectors"].norm()
         edit = Edit(layer, Add(vectors), (TRAINING_STRENGTH * training.model.norms[layer],), After())
-        return Term([Row(text, [edit])], lambda log_probs: -log_probs[start:].sum())
+        return Term([EditedText(text, [edit])], lambda log_probs: -log_probs[start:].sum())
 
     def result(self, model: Any, weights: Any) -> Any:
         return {"vectors": weights["vectors"] / weights["vectors"].norm()}

@@ -88,6 +88,17 @@ def test_positions(model, options, moved):
     assert (states(model, edits, 1) != states(model, (), 1)).any(-1).nonzero().flatten().tolist() == moved
 
 
+@pytest.mark.parametrize(("options", "moved"), [({}, False), ({"first_token": True}, True)])
+def test_a_plugins_own_change_leaves_the_first_token_alone(model, options, moved):
+    class Doubling(method.find("diffmean")):
+        def change(self, weights, rows):
+            return lambda hidden, site: 2 * hidden
+
+    part = Doubling(layer=1, **options)
+    edits = part.steer(model, SEA, part.fit(model, SEA)).edits
+    assert (states(model, edits, 1) != states(model, (), 1)).any(-1).tolist() == [moved] + [True] * 5
+
+
 @given(st.integers(0, 99), st.lists(st.floats(-50, 50), min_size=1, max_size=4))
 def test_every_combined_clamp_reaches_its_target(seed, targets):
     stream = torch.Generator().manual_seed(seed)

@@ -8,13 +8,15 @@ import torch
 from torch.nn.functional import logsigmoid
 from training_reference import but_first, loss_of, noise, stock, training_of
 
+from harness.errors import SteerboardError
 from harness.methods.lora import LoRA
 from harness.methods.loreft import LoReFT, orthonormal
 from harness.methods.psr import PSR
 from harness.methods.reft_r1 import ReftR1
 from harness.methods.reps import RePS
 from harness.methods.sft import SFT
-from harness.methods.training.base import Row, Text, spread
+from harness.methods.training.base import spread
+from harness.methods.training.texts import EditedText, Text
 from harness.model.edits import edited
 from harness.records import Example, Item
 from harness.steering import Steering
@@ -123,6 +125,32 @@ def test_lora(model, cats):
         assert torch.allclose(stock(model, text)[0], stock(model, text, module=merged)[0], atol=1e-3)
 
 
+HYBRID = {
+    "layer_types": ["linear_attention"] * 3 + ["full_attention"],
+    **dict.fromkeys(("linear_key_head_dim", "linear_value_head_dim"), 8),
+    **dict.fromkeys(("linear_num_key_heads", "linear_num_value_heads"), 2),
+}
+
+
+@pytest.mark.parametrize(
+    ("architecture", "changes", "expected"),
+    [
+        ("qwen3_5_text", HYBRID, ["1.linear_attn.out_proj", "3.self_attn.o_proj"]),
+        ("gpt2", {}, ["1.attn.c_proj", "3.attn.c_proj"]),
+        ("gpt_neox", {}, ["1.attention.dense", "3.attention.dense"]),
+    ],
+)
+def test_lora_trains_the_mixers_output_in_each_block(make_model, cats, architecture, changes, expected):
+    weights = LoRA(layers=[1, 3], epochs=1).fit(make_model(architecture, **changes), cats)
+    trained = [name for name, weight in weights.items() if ".lora_B." in name and weight.any()]
+    assert [".".join(name.split(".")[2:5]) for name in trained] == expected
+
+
+def test_lora_refuses_a_block_that_it_would_leave_out(make_model, cats):
+    with pytest.raises(SteerboardError, match="nothing to adapt in block 1"):
+        LoRA(layers=[1, 3], modules=["o_proj"]).fit(make_model("qwen3_5_text", **HYBRID), cats)
+
+
 @pytest.mark.parametrize("tied", [False, True])
 def test_sft_moves_every_weight_down_its_gradient(make_model, cats, tied):
     model = make_model(tie_word_embeddings=tied)
@@ -175,7 +203,7 @@ def test_psr_learns_the_prompts_effect_and_scales_it(model, cats):
 
     def shift(concept, strength):
         edits = PSR(layer=1, strength=strength).steer(model, concept, weights).edits
-        return torch.sub(*(training.passes.states([Row(lesson[0], e)], [1])[0] for e in (edits, ())))
+        return torch.sub(*(training.passes.states([EditedText(lesson[0], e)], [1])[0] for e in (edits, ())))
 
     assert torch.allclose(shift(replace(cats, goal="suppress"), 2), -2 * shift(cats, 1), atol=1e-3)
     [hidden] = model.activations(cats.examples[:1], 1)

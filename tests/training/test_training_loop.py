@@ -13,8 +13,8 @@ from harness.engine.request import Continuation
 from harness.errors import SteerboardError
 from harness.methods.base import method
 from harness.methods.ssv import SSV
-from harness.methods.training.base import Row, Text
 from harness.methods.training.passes import Passes
+from harness.methods.training.texts import EditedText, Text
 from harness.model.edits import edited
 from harness.model.model import Model
 from harness.records import Example
@@ -48,7 +48,7 @@ def test_replayed_passes_give_the_stock_probabilities(make_model, architecture):
     edits = [Edit(1, Add(noise(1, 32))), Edit(2, Add(noise(1, 32, seed=1)))]
     passes = Passes(model.module, 1)
     assert passes.frozen == 1
-    for text, read in zip(TEXTS, passes.log_probs([Row(text, edits) for text in TEXTS]), strict=True):
+    for text, read in zip(TEXTS, passes.log_probs([EditedText(text, edits) for text in TEXTS]), strict=True):
         with edited(model.blocks, [edits], [len(text.prompt)]):
             logits = model.module(torch.tensor([text.prompt + text.answer])).logits[0, len(text.prompt) - 1 :]
         assert torch.allclose(read, logits.log_softmax(-1)[range(len(read)), text.answer], atol=1e-4)
@@ -61,7 +61,7 @@ def test_blocks_that_hand_on_more_than_their_states_are_not_skipped(make_model):
     model.blocks[3].mlp.register_forward_hook(lambda _, __, out: out + shared.pop("early"))
     passes = Passes(model.module, 1)
     assert passes.frozen == -1
-    assert torch.allclose(passes.log_probs([Row(TEXTS[0])])[0], stock(model, TEXTS[0])[0], atol=1e-4)
+    assert torch.allclose(passes.log_probs([EditedText(TEXTS[0])])[0], stock(model, TEXTS[0])[0], atol=1e-4)
 
 
 def test_frozen_blocks_run_once_and_the_head_only_on_answers(make_model, cats):

@@ -4,7 +4,7 @@ from contextlib import ExitStack
 
 import torch
 
-from harness.methods.training.base import Training
+from harness.methods.training.objective import TrainingState
 from harness.methods.training.passes import Passes
 
 TRAINED = ("ssv", "reft_r1", "loreft", "lora", "sft", "reps", "psr")
@@ -31,7 +31,7 @@ def but_first(change):
 
 def training_of(options, model, concept, **weights):
     passes = Passes(model.module, options.last_frozen(model))
-    return Training(model, concept, passes, torch.Generator().manual_seed(0), weights)
+    return TrainingState(model, concept, passes, torch.Generator().manual_seed(0), weights)
 
 
 def loss_of(options, training, lesson):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from harness.config.decoding import Decoding
 from harness.engine.backend import open_backend
 from harness.engine.request import Request
-from harness.methods.training.base import Text
+from harness.methods.training.texts import Text
 from harness.model.model import Model
 
 

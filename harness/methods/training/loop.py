@@ -9,7 +9,7 @@ from itertools import islice, zip_longest
 import torch
 
 from harness.errors import SteerboardError
-from harness.methods.training.base import Term, Trained, Training
+from harness.methods.training.objective import Objective, Term, TrainingState
 from harness.methods.training.passes import Passes
 from harness.model.capture import batches
 from harness.model.model import Model, Weights
@@ -23,9 +23,9 @@ MAX_GRADIENT_NORM = 1.0
 Step = list[tuple[tuple[int, ...], Term, float]]  # the layers that a term reads, the term, and its share
 
 
-def train(model: Model, jobs: Sequence[tuple[Trained, Concept]]) -> list[Weights]:
+def train(model: Model, jobs: Sequence[tuple[Objective, Concept]]) -> list[Weights]:
     passes = Passes(jobs[0][0].trainee(model), min(options.last_frozen(model) for options, _ in jobs))
-    trainings = [Training(model, concept, passes, _stream(model, concept)) for _, concept in jobs]
+    trainings = [TrainingState(model, concept, passes, _stream(model, concept)) for _, concept in jobs]
     learners = [_steps(options, training) for (options, _), training in zip(jobs, trainings, strict=True)]
     shown = 0.0
     with torch.enable_grad(), meter(len(jobs), "Training") as advance:
@@ -44,7 +44,7 @@ def _stream(model: Model, concept: Concept) -> torch.Generator:
     return torch.Generator().manual_seed(zlib.crc32(f"{model.seed} {concept.name}".encode()))
 
 
-def _steps(options: Trained, training: Training) -> Iterator[Step]:
+def _steps(options: Objective, training: TrainingState) -> Iterator[Step]:
     """Yields each step's terms, and takes the step once their gradients are in."""
     model, lessons = training.model, options.lessons(training)
     training.weights = {

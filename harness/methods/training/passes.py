@@ -12,7 +12,7 @@ from torch.nn.functional import cross_entropy
 from torch.nn.utils.rnn import pad_sequence
 
 from harness.engine.shadow import shadow
-from harness.methods.training.base import Row, Text
+from harness.methods.training.texts import EditedText, Text
 from harness.model.blocks import find_blocks, hooked, map_hidden
 from harness.model.capture import Place, capture, padded
 from harness.model.edits import edited
@@ -43,12 +43,12 @@ class Passes:
             self._states[missing[index], place] = states[place].clone()
         return [self._states[text, place] for text in texts]
 
-    def states(self, rows: Sequence[Row], layers: Sequence[int]) -> list[Tensor]:
+    def states(self, rows: Sequence[EditedText], layers: Sequence[int]) -> list[Tensor]:
         """Each row's edited float32 states [layers, answer tokens, width]."""
         hidden = torch.stack(self._run(rows, layers, self.frozen), dim=1).float()
         return [hidden[n, :, len(t.prompt) : len(t.prompt + t.answer)] for n, (t, _) in enumerate(rows)]
 
-    def log_probs(self, rows: Sequence[Row]) -> list[Tensor]:
+    def log_probs(self, rows: Sequence[EditedText]) -> list[Tensor]:
         """The log-probability of each token of each row's answer."""
         [hidden] = self._run(rows, [self.last], self.frozen)
         before = [
@@ -60,7 +60,7 @@ class Passes:
         losses = cross_entropy(logits.float(), targets.to(logits.device), reduction="none")
         return list((-losses).split([len(row.text.answer) for row in rows]))
 
-    def _run(self, rows: Sequence[Row], layers: Sequence[int], skipped: int) -> list[Tensor]:
+    def _run(self, rows: Sequence[EditedText], layers: Sequence[int], skipped: int) -> list[Tensor]:
         texts, kept = [row.text for row in rows], []
 
         def keep(hidden: Tensor) -> Tensor:
@@ -96,7 +96,7 @@ class Passes:
     @torch.no_grad()
     def _can_skip(self, layer: int) -> bool:
         """Not where blocks hand on more than their states, such as shared keys."""
-        short, longer = (Row(Text((0,), tuple(range(1, length)))) for length in (2, 5))
+        short, longer = (EditedText(Text((0,), tuple(range(1, length)))) for length in (2, 5))
         self._run([short], [self.last], -1)
         with suppress(Exception):
             whole, replayed = (self._run([longer], [self.last], skipped)[0] for skipped in (-1, layer))

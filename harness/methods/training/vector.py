@@ -3,14 +3,15 @@
 from typing import Any
 
 from harness.methods.direction import Direction, unit_vectors
-from harness.methods.training.base import Trained, Training
+from harness.methods.training.base import Trained
+from harness.methods.training.objective import TrainingState
 from harness.steering import Change, Edit, Positions
 
 
 class TrainedVector(Trained, Direction):
     """Trains `vectors` [1, width], then steers and detects along it like any other direction."""
 
-    def initial(self, training: Training) -> Any:
+    def initial(self, training: TrainingState) -> Any:
         import torch
 
         vectors = torch.randn(1, training.model.width, generator=training.stream)
