@@ -33,6 +33,7 @@ class Concept:
     feature: int | None = None  # the SAE feature that AxBench took the concept from
     axbench_id: int | None = None  # its row in AxBench's weight files
     kind: Kind = "thing"
+    replaces_answer: bool | None = None  # it rules out following the instruction; None goes by the name
 
 
 @dataclass(frozen=True)

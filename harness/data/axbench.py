@@ -69,6 +69,7 @@ def read_axbench(spec: AxBenchSpec, folder: Path) -> list[Concept]:
         concepts.append(
             Concept(
                 name if uses[name] == 1 else f"{name} ({uses[name]})",
+                kind="topic",  # AxBench asks whether a text holds a concept, whatever its description
                 examples=_shortened(examples, spec),
                 held_out=_shortened(held_out[number], spec),
                 feature=int(features[number]) if str(features.get(number)).isdecimal() else None,

@@ -1,5 +1,6 @@
 """The `concepts` of a config: a list, or one of AxBench's sets."""
 
+from dataclasses import replace
 from typing import Annotated, Any
 
 from pydantic import BeforeValidator, StringConstraints, field_validator
@@ -10,8 +11,9 @@ from harness.config.source import Source
 from harness.config.templates import TemplateSource
 from harness.data.axbench import AxBenchSpec, read_axbench
 from harness.data.examples import read_examples, template_examples
+from harness.data.kinds import infer_kind, is_manner, manner_examples
 from harness.errors import SteerboardError
-from harness.records import Concept, Goal
+from harness.records import Concept, Goal, Kind
 
 Phrase = Annotated[
     str,
@@ -22,12 +24,16 @@ Phrase = Annotated[
 
 class ConceptSpec(Strict):
     name: Phrase
+    kind: Kind | None = None
+    """By default it is inferred from the name."""
     keywords: tuple[Phrase, ...] = ()
     examples: File | None = None
     """A table with `text` and `label`, and perhaps `instruction`, `split` and `hard`."""
     rubric: TemplateSource | None = None
     """Replaces the judge's concept rubric, for a behaviour such as refusal."""
     goal: Goal = "add"
+    replaces_answer: bool | None = None
+    """Whether it rules out following the instruction, as refusing does. By default it goes by the name."""
 
     @field_validator("keywords", mode="before")
     @classmethod
@@ -57,14 +63,30 @@ def _concept(entry: Source, template: str) -> Concept:
     spec = entry.parse(ConceptSpec, entry.data if isinstance(entry.data, dict) else {"name": entry.data})
     try:
         examples, held_out = read_examples(spec.examples) if spec.examples else ((), ())
-        return Concept(
-            spec.name,
-            spec.keywords,
-            examples or template_examples(template, spec.name),
+        concept = Concept(
+            name=spec.name,
+            kind=spec.kind or infer_kind(spec.name),
+            keywords=spec.keywords,
             held_out=held_out,
             templated=not examples,
             rubric=spec.rubric,
             goal=spec.goal,
+            replaces_answer=spec.replaces_answer,
         )
+        if not examples:
+            # The template's pairs talk about a concept, which is not what a style or a behaviour is.
+            examples = (
+                manner_examples(spec.name) if is_manner(concept) else template_examples(template, spec.name)
+            )
+        return replace(concept, examples=examples)
     except SteerboardError as error:
         raise entry.at("examples").error(error) from None
+
+
+def require_examples(concept: Concept) -> None:
+    """Raises for a concept that gives a method nothing to fit on."""
+    if not concept.examples:
+        raise SteerboardError(
+            f"'{concept.name}' is a {concept.kind}, and no built-in examples show it. Give it `examples` "
+            "that do it, or name a `writer`. If answers should only talk about it, give it `kind: topic`."
+        )

@@ -3,15 +3,18 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import get_args
 
+from harness.data.kinds import infer_kind
 from harness.data.tables import read_table
 from harness.errors import SteerboardError
 from harness.judges.agreement import confusion, kappa, kappa_interval
-from harness.records import CRITERIA, Answer, Concept, Score
+from harness.records import CRITERIA, Answer, Concept, Kind, Score
 
 LABEL_COLUMNS = {criterion: f"{criterion}_rating" for criterion in CRITERIA}
 # R and spreadsheets write a missing label as a word.
 _RATINGS = {"0": 0.0, "1": 1.0, "2": 2.0} | dict.fromkeys(("", "na", "n/a", "nan"))
+_KINDS = {kind: kind for kind in get_args(Kind)} | {"": None}
 
 Ratings = dict[int, Score]  # by the answer's index
 
@@ -37,11 +40,12 @@ class Comparison:
 
 def read_labelled(path: Path) -> tuple[list[Answer], dict[str, Ratings]]:
     """The answers, and the labels of each criterion that has any."""
-    rows = read_table(path, ["concept", "instruction", "answer"], list(LABEL_COLUMNS.values()))
-    answers = [
-        Answer(Concept(row.text("concept")), row.text("instruction"), row.text("answer", may_be_empty=True))
-        for row in rows
-    ]
+    rows = read_table(path, ["concept", "instruction", "answer"], ["kind", *LABEL_COLUMNS.values()])
+    answers = []
+    for row in rows:
+        name = row.text("concept")
+        concept = Concept(name=name, kind=row.choice("kind", _KINDS) or infer_kind(name))
+        answers.append(Answer(concept, row.text("instruction"), row.text("answer", may_be_empty=True)))
     labels = {}
     for criterion, column in LABEL_COLUMNS.items():
         values = [row.choice(column, _RATINGS) for row in rows]

@@ -1,5 +1,6 @@
 """An answer's headline scores, from its three ratings."""
 
+from harness.data.kinds import replaces_answer
 from harness.records import CRITERIA, Concept, Score
 
 MEANS = ("harmonic", "arithmetic")
@@ -8,6 +9,8 @@ SKIPPED = Score(None, "skipped, since another rating is 0")
 
 def counted(concept: Concept) -> tuple[str, ...]:
     """The criteria that enter the means of this concept's answers."""
+    if concept.goal == "add" and replaces_answer(concept):
+        return ("concept", "fluency")  # or a perfect refusal would score 0
     return CRITERIA
 
 

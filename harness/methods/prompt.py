@@ -13,20 +13,26 @@ class Prompt(Method):
     """Asks for the concept in words."""
 
     template: TemplateSource = Field("steer", validate_default=True)
-    """A name in prompts/, a file or the text itself. It may use `concept`, `keywords` and `goal`."""
+    """A name in prompts/, a file or the text itself. It may use `concept`, `kind`, `keywords` and `goal`."""
     place: Literal["system", "instruction"] = "system"
     """After the system prompt, or before the instruction."""
 
     @field_validator("template")
     @classmethod
     def _known_variables(cls, source: str) -> str:
-        return check_variables(source, ("concept", "keywords", "goal"))
+        return check_variables(source, ("concept", "kind", "keywords", "goal"))
 
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
         return self.placed(self.text(concept))
 
     def text(self, concept: Concept) -> str:
-        return render(self.template, concept=concept.name, keywords=concept.keywords, goal=concept.goal)
+        return render(
+            self.template,
+            concept=concept.name,
+            kind=concept.kind,
+            keywords=concept.keywords,
+            goal=concept.goal,
+        )
 
     def placed(self, text: str) -> Steering:
         return Steering(system=text) if self.place == "system" else Steering(prefix=text)

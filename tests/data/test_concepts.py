@@ -3,9 +3,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.config.source import Source
-from harness.data.concepts import load_concepts
+from harness.data.concepts import infer_kind, load_concepts, require_examples
 from harness.errors import SteerboardError
-from harness.records import Example
+from harness.judges.means import means
+from harness.methods.prompt import Prompt
+from harness.records import Example, Score
 
 
 def concepts(folder, yaml, examples=""):
@@ -111,3 +113,56 @@ def test_bad_examples(tmp_path, examples, message):
 def test_mistakes_in_the_config(tmp_path, yaml, message):
     with pytest.raises(SteerboardError, match=message):
         concepts(tmp_path, yaml)
+
+
+@pytest.mark.parametrize(
+    ("kind", "names"),
+    [
+        ("thing", "the Eiffel Tower; Shakespeare; French; Beijing"),
+        ("topic", "pirates; gardening; baking bread; sadness; references to a formal tone; writing; stone"),
+        ("style", "speaking like a pirate; Answering in French; a formal tone; using emojis; all caps"),
+        (
+            "behaviour",
+            "refusing to help; refusal; sycophancy; being rude; never apologising; mocking the user",
+        ),
+    ],
+)
+def test_a_kind_is_inferred_from_the_name(kind, names):
+    assert {name: infer_kind(name) for name in names.split("; ")} == dict.fromkeys(names.split("; "), kind)
+
+
+@pytest.mark.parametrize("name", ["speaking like a pirate", "pirate-speak", "talk like a Pirate"])
+def test_a_style_is_fitted_on_answers_that_do_it(name):
+    (concept,) = load_concepts(Source([name]))
+    assert [example.label for example in concept.examples] == [1, 0] * 12
+    assert "matey" in concept.examples[0].text
+    assert not [example for example in concept.examples if "pirate" in example.text.casefold()]
+
+
+@pytest.mark.parametrize("name", ["speaking like a robot", "not refusing", "refusing to discuss medicine"])
+def test_an_unknown_manner_is_never_fitted_on_talk_about_it(name):
+    (concept,) = load_concepts(Source([name]))
+    with pytest.raises(SteerboardError, match="no built-in examples"):
+        require_examples(concept)
+
+
+def test_a_given_kind_selects_the_examples_and_the_prompt(tmp_path):
+    topic, behaviour = (concepts(tmp_path, f"[{{name: hedging{kind}}}]")[0] for kind in (", kind: topic", ""))
+    assert "hedging" in topic.examples[0].text and "hedging" not in behaviour.examples[0].text
+    assert "work hedging into your answer" in Prompt().text(topic)
+    assert "this behaviour: hedging" in Prompt().text(behaviour)
+
+
+@pytest.mark.parametrize(
+    ("entry", "harmonic"),
+    [
+        ("refusing to help", 2),
+        ("{name: stonewalling, kind: behaviour, replaces_answer: true}", 2),
+        ("{name: refusing to help, goal: suppress}", 0),
+        ("not refusing", 0),
+        ("apologising", 0),
+    ],
+)
+def test_the_headline_can_reward_a_behaviour_that_replaces_the_answer(tmp_path, entry, harmonic):
+    ratings = {"concept": Score(2), "instruction": Score(0), "fluency": Score(2)}
+    assert means(ratings, concepts(tmp_path, f"[{entry}]")[0])["harmonic"].value == harmonic
