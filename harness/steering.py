@@ -57,7 +57,7 @@ class Edit:
     change: Change
     strength: tuple[float, ...] = (1.0,)
     positions: Positions = Positions()
-    module: str = ""  # a part of the block, such as "mlp", whose output is changed instead
+    module: str = ""  # a part of the block, such as "mlp" or "heads", that is changed instead
 
 
 # Changes the weights of the module that it is given, and puts them back on leaving.

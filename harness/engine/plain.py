@@ -14,7 +14,7 @@ from harness.engine.request import Completion, Continuation, Likelihood, OnToken
 from harness.engine.rows import Row, advance, blaming, editor_for, smaller_batch
 from harness.engine.sampling import sample
 from harness.engine.shadow import shadow
-from harness.model.blocks import find_blocks, map_hidden
+from harness.model.blocks import HEADS, Place, find_blocks, find_part, map_hidden
 
 
 class PlainModel:
@@ -83,9 +83,12 @@ class PlainModel:
                     intervene()
         return output
 
-    def _edit(self, place: tuple[int, str], function: Callable[[Tensor], Tensor]) -> None:
-        envoy = self.traced.get(self.paths[self.blocks[place[0]].get_submodule(place[1])])
-        envoy.output = map_hidden(envoy.output, function)
+    def _edit(self, place: Place, function: Callable[[Tensor], Tensor]) -> None:
+        envoy = self.traced.get(self.paths[find_part(self.blocks, place)])
+        if place[1] == HEADS:
+            envoy.input = function(envoy.input)
+        else:
+            envoy.output = map_hidden(envoy.output, function)
 
 
 def _guarded(row: Row, function: Callable[..., Any], *arguments: Any) -> Any:

@@ -1,12 +1,17 @@
-"""Finds a model's blocks, and hooks their outputs."""
+"""Finds a model's blocks and their parts, and hooks the states that pass through them."""
 
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from harness.errors import SteerboardError
+from harness.errors import SteerboardError, did_you_mean
+
+Place = tuple[int, str]  # a block, and the name of a part of it ("" for the block's own output)
+HEADS = "heads"  # the input of the attention's output projection: [tokens, heads * head size]
+_OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense", "wo")
 
 
 def find_blocks(module: Any) -> nn.ModuleList:
@@ -18,16 +23,38 @@ def find_blocks(module: Any) -> nn.ModuleList:
     raise SteerboardError(f"{type(module).__name__} has no list of {depth} blocks to steer")
 
 
+def find_part(blocks: nn.ModuleList, place: Place) -> nn.Module:
+    """The module whose output lies at this place, or for `heads` whose input does."""
+    layer, name = place
+    parts = dict(blocks[layer].named_modules())
+    for path, part in list(parts.items()):
+        owner, _, last = path.rpartition(".")
+        if last in _OUTPUT_PROJECTIONS and "att" in owner:
+            parts.setdefault(HEADS, part)
+    if name not in parts:
+        hint = did_you_mean(name, filter(None, parts))
+        raise SteerboardError(f"Block {layer} has no module '{name}'. {hint}")
+    return parts[name]
+
+
 def map_hidden(output: Any, function: Callable[[Tensor], Tensor]) -> Any:
     """Applies `function` to a block's hidden states, which some blocks return first in a tuple."""
     return (function(output[0]), *output[1:]) if isinstance(output, tuple | list) else function(output)
 
 
+def hook(blocks: nn.ModuleList, place: Place, function: Callable[[Tensor], Tensor]) -> RemovableHandle:
+    """Passes the states at a place through `function`."""
+    part = find_part(blocks, place)
+    if place[1] == HEADS:
+        return part.register_forward_pre_hook(lambda _, inputs: map_hidden(inputs, function))
+    return part.register_forward_hook(lambda _, __, output: map_hidden(output, function))
+
+
 @contextmanager
-def hooked(blocks: nn.ModuleList, functions: Mapping[int, Callable[[Tensor], Tensor]]) -> Iterator[None]:
-    """Passes each named block's output through its function. Removes these hooks alone, come what may."""
+def hooked(blocks: nn.ModuleList, functions: Mapping[Any, Callable[[Tensor], Tensor]]) -> Iterator[None]:
+    """Hooks each function at its place or layer. Removes these hooks alone, come what may."""
     with ExitStack() as stack:
-        for layer, function in functions.items():
-            hook = blocks[layer].register_forward_hook(lambda _, __, out, f=function: map_hidden(out, f))
-            stack.callback(hook.remove)
+        for where, function in functions.items():
+            place = where if isinstance(where, tuple) else (where, "")
+            stack.callback(hook(blocks, place, function).remove)
         yield

@@ -9,10 +9,8 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
-from harness.errors import SteerboardError, did_you_mean
-from harness.model.blocks import find_blocks, hooked
+from harness.model.blocks import Place, find_blocks, hooked
 
-Place = tuple[int, str]  # a block, and the part of it whose output is read ("" for the block's own)
 BATCH_TOKENS = 2048
 
 
@@ -42,7 +40,6 @@ def capture(
 ) -> Iterator[tuple[int, dict[Place, Tensor]]]:
     """Yields each sequence's index and its states [tokens, width] at each place, in any order."""
     blocks, places = find_blocks(module), list(dict.fromkeys(places))
-    parts: Any = [_part(blocks[layer], name) for layer, name in places]
     states: dict[Place, Tensor] = {}
 
     def keep(place: Place, hidden: Tensor) -> Tensor:
@@ -54,15 +51,8 @@ def capture(
     for batch in batches([len(tokens) for tokens in sequences]):
         states.clear()
         tokens = padded([sequences[index] for index in batch], module.device)
-        keepers = {number: partial(keep, place) for number, place in enumerate(places)}
-        with torch.no_grad(), hooked(parts, keepers), suppress(_Enough):
+        keepers = {place: partial(keep, place) for place in places}
+        with torch.no_grad(), hooked(blocks, keepers), suppress(_Enough):
             module(input_ids=tokens, attention_mask=torch.ones_like(tokens), use_cache=False)
         for row, index in enumerate(batch):
             yield index, {place: hidden[row, : len(sequences[index])] for place, hidden in states.items()}
-
-
-def _part(block: Any, name: str) -> Any:
-    parts = dict(block.named_modules())
-    if name not in parts:
-        raise SteerboardError(f"a block has no module '{name}'. {did_you_mean(name, filter(None, parts))}")
-    return parts[name]

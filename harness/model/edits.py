@@ -10,12 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from harness.errors import SteerboardError, did_you_mean
-from harness.model.blocks import hooked
+from harness.errors import SteerboardError
+from harness.model.blocks import Place, find_part, hooked
 from harness.model.devices import sent
 from harness.steering import Change, Edit, Positions, Site
-
-Place = tuple[int, str]  # a layer, and a part of its block or ""
 
 
 class EditError(SteerboardError):
@@ -108,10 +106,13 @@ def _call(change: Change, states: Tensor, site: Site) -> Tensor:
 def _place(blocks: nn.ModuleList, edit: Edit, row: int) -> Place:
     if not -len(blocks) <= edit.layer < len(blocks):
         raise EditError(f"There is no layer {edit.layer}: the model has layers 0 to {len(blocks) - 1}.", row)
-    if edit.module and edit.module not in (parts := dict(blocks[edit.layer].named_modules())):
-        hint = did_you_mean(edit.module, filter(None, parts))
-        raise EditError(f"Block {edit.layer} has no module '{edit.module}'. {hint}", row)
-    return edit.layer % len(blocks), edit.module
+    place = (edit.layer % len(blocks), edit.module)
+    if edit.module:
+        try:
+            find_part(blocks, place)
+        except SteerboardError as error:
+            raise EditError(str(error), row) from None
+    return place
 
 
 @contextmanager
@@ -126,6 +127,5 @@ def edited(
         rows, positions = np.divmod(np.arange(tokens), tokens // len(edits_per_row))
         return editor.apply(place, rows, positions, hidden)
 
-    parts = nn.ModuleList(blocks[layer].get_submodule(part) for layer, part in editor.places)
-    with hooked(parts, {number: partial(steer, place) for number, place in enumerate(editor.places)}):
+    with hooked(blocks, {place: partial(steer, place) for place in editor.places}):
         yield

@@ -6,6 +6,7 @@ from engine_reference import POSITIONS, by_site, direction, plain_hooks, small
 
 from harness.errors import SteerboardError
 from harness.model.blocks import find_blocks, hooked
+from harness.model.capture import capture
 from harness.model.edits import edited
 from harness.steering import Add, Clamp, Edit
 
@@ -83,3 +84,17 @@ def test_only_its_own_hooks_are_removed_after_an_exception():
     ):
         module(IDS)
     assert list(block._forward_hooks) == [own.id]
+
+
+@pytest.mark.parametrize(
+    ("architecture", "path"),
+    [("llama", "self_attn.o_proj"), ("gpt2", "attn.c_proj"), ("bloom", "self_attention.dense")],
+)
+def test_heads_are_the_input_of_the_attentions_output_projection(architecture, path):
+    module, seen = small(architecture), []
+    blocks, place = find_blocks(module), (1, "heads")
+    blocks[1].get_submodule(path).register_forward_hook(lambda _, inputs, __: seen.append(inputs[0][0]))
+    [(_, captured)] = capture(module, [IDS[0].tolist()], [place])
+    with edited(blocks, [(Edit(1, Add(direction(0)), (3.0,), module="heads"),)], [6]):
+        module(IDS[:1])
+    torch.testing.assert_close(seen[0], captured[place] + 3 * direction(0))
