@@ -62,7 +62,7 @@ class ChatModel(JudgeSettings):
         from harness.engine.backend import open_backend
         from harness.model.loading import load_model
 
-        model = load_model(self.model, system_prompt="")
+        model = load_model(self.model, system_prompt="", steered=False)
         return model, open_backend(model.module, model.stop_tokens)
 
     def identity(self) -> dict[str, Any]:

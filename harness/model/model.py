@@ -30,6 +30,7 @@ class Model:
         self.blocks = find_blocks(module)
         config = module.config.get_text_config()
         self.depth, self.width, self.device = len(self.blocks), config.hidden_size, module.device
+        self.vocabulary: int = module.get_input_embeddings().weight.shape[0]
         self.context: int = getattr(config, "max_position_embeddings", None) or 2**31
         # A run fills these in. `places` are those that any row reads, so that one pass serves them all.
         self.default_layer: int | None = None
@@ -73,7 +74,7 @@ class Model:
         system = " ".join(filter(None, [self.system_prompt, steering.system]))
         instruction = "\n\n".join(filter(None, [steering.prefix, item.instruction]))
         tokens = self.chat.prompt(system, instruction, item.history, final)
-        self._check_length(len(tokens), room, item.instruction)
+        self._check(tokens, room, item.instruction)
         return tokens
 
     def encode(self, example: Example) -> tuple[tuple[int, ...], tuple[int, ...]]:
@@ -82,7 +83,7 @@ class Model:
             self.prompt(Item(example.instruction), final=True) if example.instruction else self.chat.start
         )
         text = self.chat.encode(example.text)
-        self._check_length(len(prompt) + len(text), 0, example.text)
+        self._check(prompt + text, 0, example.text)
         return prompt, text
 
     def activations(self, examples: Sequence[Example], layer: int | None, module: str = "") -> list[Tensor]:
@@ -112,11 +113,16 @@ class Model:
 
         return self.remember(["norms", text], measure)["norms"].tolist()
 
-    def _check_length(self, length: int, room: int, text: str) -> None:
-        if length + room > self.context:
+    def _check(self, tokens: Sequence[int], room: int, text: str) -> None:
+        if (largest := max(tokens, default=0)) >= self.vocabulary:
+            raise SteerboardError(
+                f"{text[:40]!r} needs the token {self.tokenizer.decode([largest])!r}, which the tokenizer "
+                f"has as number {largest:,}, but the model's embedding has only {self.vocabulary:,} tokens"
+            )
+        if len(tokens) + room > self.context:
             answer = f", and its answer up to {room:,}" if room else ""
             raise SteerboardError(
-                f"{text[:40]!r} takes {length:,} tokens{answer}, but the model's context holds "
+                f"{text[:40]!r} takes {len(tokens):,} tokens{answer}, but the model's context holds "
                 f"{self.context:,}. Shorten it{', or lower max_new_tokens' if room else ''}."
             )
 
