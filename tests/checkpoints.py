@@ -18,6 +18,7 @@ PATHS = {
     "gemma_scope_2": "resid_post/layer_{layer}_width_16k_l0_medium",
     "llama_scope": "Llama3_1-8B-Base-L{layer}R-8x",
     "goodfire": "Llama-3.1-8B-Instruct-SAE-l{layer}",
+    "qwen_scope": "SAE-Res-Qwen3-1.7B-Base-W32K-L0_4/layer{layer}.sae.pt",
 }
 K, THRESHOLD, SCALE = 4, 0.5, 3.0
 
@@ -39,7 +40,7 @@ def random_sae(layer, width=32, size=64):
 def save_sae(root, layout="dictionary_learning", layer=1, width=32, size=64, **changes):
     """`changes` go into its config."""
     folder = Path(root, PATHS[layout].format(layer=layer))
-    folder.mkdir(parents=True, exist_ok=True)
+    (folder.parent if layout == "qwen_scope" else folder).mkdir(parents=True, exist_ok=True)
     encoder, decoder, bias, b_dec, threshold = random_sae(layer, width, size)
     by_column, linear = encoder.T.contiguous(), decoder.T.contiguous()
     hook = f"blocks.{layer}.hook_resid_post"
@@ -95,6 +96,8 @@ def save_sae(root, layout="dictionary_learning", layer=1, width=32, size=64, **c
         settings = {"d_model": width, "d_sae": size, "hook_point_in": hook, "jump_relu_threshold": THRESHOLD}
         norms = {"dataset_average_activation_norm": {"in": width**0.5 / SCALE}}
         config("hyperparams.json", settings | norms | changes)
+    elif layout == "qwen_scope":
+        torch.save({"W_enc": encoder, "W_dec": linear, "b_enc": bias, "b_dec": b_dec}, folder)
     else:
         tensors = {"encoder_linear.weight": encoder, "encoder_linear.bias": bias}
         tensors |= {"decoder_linear.weight": linear, "decoder_linear.bias": b_dec}
@@ -111,6 +114,7 @@ def activations(layout, x, layer=1, size=64):
     kept = {
         "dictionary_learning": pre > THRESHOLD,
         "sparsify": pre >= pre.topk(K).values[:, -1:],
+        "qwen_scope": pre >= pre.topk(K).values[:, -1:],
         "llama_scope": pre * decoder.norm(dim=1) > SCALE * THRESHOLD,
         "goodfire": pre > 0,
     }

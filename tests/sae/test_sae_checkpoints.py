@@ -2,6 +2,7 @@ import json
 import pickle
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import huggingface_hub
 import numpy as np
@@ -10,14 +11,16 @@ import torch
 from checkpoints import PATHS, activations, random_sae, save_sae
 from huggingface_hub.utils import filter_repo_objects
 from safetensors.torch import load_file
+from tiny import tiny_module
 from torch.nn.functional import normalize
 from torch.testing import assert_close
 
 from harness.errors import SteerboardError
-from harness.methods.sae import autoencoder, locating, tensors
+from harness.methods.sae import autoencoder, checkpoint, tensors
 from harness.methods.sae.checkpoint import read_checkpoint
 from harness.methods.sae.loading import load_sae
 from harness.methods.sae.source import SaeSource
+from harness.model.model import Model
 
 FIXTURES = Path(__file__).parent / "fixtures"
 SAVED = sorted(str(file.parent.relative_to(FIXTURES)) for file in FIXTURES.rglob("expected.safetensors"))
@@ -99,11 +102,15 @@ def test_npz_in_column_order(tmp_path, reading, save):
     [
         ("saelens", {"normalize_activations": "expected_average_only_in"}, "normalize_activations is"),
         ("saelens", {"architecture": "gated"}, "architecture is 'gated'"),
-        ("saelens", {"metadata": {"hook_name": "blocks.1.hook_mlp_out"}}, "'hook_mlp_out' of layer 1"),
+        ("saelens", {"metadata": {"hook_name": "blocks.1.hook_mlp_out"}}, "Set `module: mlp`"),
         ("saelens", {"metadata": {"hook_name": "blocks.1.hook_resid_pre"}}, "Set `layer: 0`"),
         ("sparsify", {"transcode": True}, "transcoder"),
         ("dictionary_learning", {"dict_class": "GatedAutoEncoder"}, "dict_class is"),
-        ("dictionary_learning", {"submodule_name": "mlp_out_layer_1"}, "'mlp_out_layer_1'"),
+        ("dictionary_learning", {"submodule_name": "mlp_out_layer_1"}, "Set `module: mlp`"),
+        ("sparsify", {"skip_connection": True}, "skip connection"),
+        ("saelens", {"model_name": "gpt2-small"}, "whether it was trained on centred states"),
+        ("gemma_scope_2", {"hf_hook_point_out": "model.layers.1.mlp.output"}, "transcoder"),
+        ("llama_scope", {"hook_point_out": "blocks.1.hook_mlp_out"}, "transcoder"),
         ("gemma_scope_2", {"hf_hook_point_in": "model.layers.1.self_attn.o_proj.input"}, "self_attn"),
         ("goodfire", {"width": 16}, "width 16, and this one has width 32"),
     ],
@@ -128,7 +135,7 @@ def test_a_sparsify_folder_names_its_module(tmp_path, sae_model, tower):
 
 @pytest.mark.parametrize("layout", PATHS)
 def test_a_cut_off_download_is_explained(tmp_path, layout):
-    file = locating.locate(str(saved(tmp_path, layout))).weights
+    file = checkpoint.locate(str(saved(tmp_path, layout))).weights
     file.write_bytes(file.read_bytes()[:5000])
     with pytest.raises(SteerboardError, match="cannot read"):
         read_checkpoint(str(file))
@@ -159,15 +166,17 @@ def test_a_pickle_runs_no_code(tmp_path):
 
 @pytest.mark.parametrize("by_file", [False, True])
 @pytest.mark.parametrize("layout", PATHS)
-def test_the_hub_gives_one_checkpoint_alone(tmp_path, monkeypatch, layout, by_file):
+def test_the_hub_gives_one_checkpoint_alone(tmp_path, monkeypatch, commits, layout, by_file):
     hosted, cache = tmp_path / "hosted", tmp_path / "cache"
     folder, name = saved(hosted, layout), "saes"
     save_sae(hosted, layout, layer=11)
     if layout == "goodfire":  # a repository of its own
         hosted, name = folder, folder.name
+    if layout == "qwen_scope":
+        hosted, name = folder.parent, folder.parent.name
 
     def snapshot_download(repository, revision, allow_patterns):
-        assert (repository, revision) == (f"owner/{name}", "v2")
+        assert (repository, revision) == (f"owner/{name}", "commit of v2")
         files = [str(file.relative_to(hosted)) for file in hosted.rglob("*") if file.is_file()]
         for file in filter_repo_objects(files, allow_patterns=allow_patterns):
             (cache / file).parent.mkdir(parents=True, exist_ok=True)
@@ -175,11 +184,69 @@ def test_the_hub_gives_one_checkpoint_alone(tmp_path, monkeypatch, layout, by_fi
         return cache
 
     monkeypatch.setattr(huggingface_hub, "snapshot_download", snapshot_download)
-    locating._download.cache_clear()
-    inner = (locating.locate(str(folder)).weights if by_file else folder).relative_to(hosted)
+    inner = (checkpoint.locate(str(folder)).weights if by_file else folder).relative_to(hosted)
     sae, hook = read_checkpoint(str(Path("owner", name, inner)), "v2")
     assert hook == (1, "")
     assert_close(every_activation(sae, X), activations(layout, X))
-    assert len([f for f in cache.rglob("*") if f.is_file()]) == len(
-        [f for f in folder.rglob("*") if f.is_file()]
+    own = [file for file in (folder, *folder.rglob("*")) if file.is_file()]
+    assert len([file for file in cache.rglob("*") if file.is_file()]) == len(own)
+
+
+@pytest.fixture
+def commits(monkeypatch):
+    """Stands in for the hub's commit of each revision."""
+    known = {"v2": "commit of v2", None: "first"}
+    monkeypatch.setattr(
+        huggingface_hub, "resolve_revision", lambda _, revision: SimpleNamespace(resolved=known[revision])
     )
+    yield known
+    checkpoint._commit.cache_clear()
+    checkpoint._download.cache_clear()
+
+
+def test_a_new_commit_on_the_hub_changes_the_key(commits):
+    source = SaeSource(path="owner/saes/layers.{layer}")
+    before = source.keyed([1])
+    checkpoint._commit.cache_clear()
+    assert source.keyed([1]) == before
+    commits[None] = "second"
+    checkpoint._commit.cache_clear()
+    assert source.keyed([1]) != before
+
+
+@pytest.mark.parametrize(
+    ("root", "layout", "changes"),
+    [
+        ("gemma-scope-2b-pt-mlp", "gemma_scope", {}),
+        ("models--google--gemma-scope-2b-pt-mlp/snapshots/0a1b", "gemma_scope", {}),
+        ("", "gemma_scope_2", {"hf_hook_point_in": "model.layers.1.post_feedforward_layernorm.output"}),
+        ("", "saelens", {"metadata": {"hook_name": "blocks.1.hook_mlp_out"}}),
+    ],
+)
+def test_gemmas_mlp_saes_read_the_norm_after_the_mlp(tmp_path, sae_model, tower, root, layout, changes):
+    gemma = Model(tiny_module("gemma2", vocab_size=8), sae_model.chat)
+    source = SaeSource(path=save_sae(tmp_path / root, layout, **changes))
+    assert load_sae(source, gemma, tower, 1, "post_feedforward_layernorm").size == 64
+    for module in ("", "mlp"):
+        with pytest.raises(SteerboardError, match="Set `module: post_feedforward_layernorm`"):
+            load_sae(source, gemma, tower, 1, module)
+
+
+@pytest.mark.parametrize(
+    ("root", "changes", "inputs"),
+    [
+        ("GPT2-Small-SAEs-Reformatted", {"model_name": "gpt2-small"}, X - X.mean(1, keepdim=True)),
+        ("", {"model_from_pretrained_kwargs": {"center_writing_weights": True}}, X - X.mean(1, keepdim=True)),
+        ("", {"model_name": "gpt2-small", "model_from_pretrained_kwargs": {}}, X),
+        ("Mistral-7B-Residual-Stream-SAEs", {"normalize_activations": True}, normalize(X) * 32**0.5),
+    ],
+)
+def test_saelens_releases_get_the_inputs_that_they_were_trained_on(tmp_path, root, changes, inputs):
+    sae, _ = read_checkpoint(str(saved(tmp_path / root, "saelens", **changes)))
+    assert_close(every_activation(sae, X), activations("saelens", inputs))
+
+
+def test_qwen_scope_without_its_repositorys_name_is_refused(tmp_path):
+    file = saved(tmp_path, "qwen_scope").rename(tmp_path / "layer1.sae.pt")
+    with pytest.raises(SteerboardError, match="name gives k"):
+        read_checkpoint(str(file))

@@ -7,7 +7,7 @@ import harness
 from harness.config.source import Source
 from harness.data.tasks import load_task
 from harness.errors import SteerboardError
-from harness.methods.sae import corpus, loading
+from harness.methods.sae import loading, training
 from harness.methods.sae.source import OWN_CORPUS, Training
 from harness.methods.sae.training import train, train_further
 from harness.model import model as model_file
@@ -43,19 +43,19 @@ def test_further_training_learns_a_new_direction_and_keeps_the_old():
 
 def test_the_model_writes_what_the_projects_text_lacks(sae_model, tmp_path, monkeypatch):
     (own := tmp_path / "own.txt").write_text("Rain fell on the hills all day.\n\nWe stayed in and read.")
-    monkeypatch.setattr(corpus, "OWN_CORPUS", own)
-    texts = [example.text for example in corpus.training_text(sae_model, Training(tokens=100))]
+    monkeypatch.setattr(training, "OWN_CORPUS", own)
+    texts = [example.text for example in training.training_text(sae_model, Training(tokens=100))]
     assert texts[:2] == own.read_text().split("\n\n") and texts[2].startswith("Rain fell on the")
     assert sum(len(sae_model.chat.encode(text)) for text in texts) >= 100
 
 
 def test_a_users_corpus(sae_model, tmp_path):
     (file := tmp_path / "mine.csv").write_text("id,Text\n1,One fish.\n2,\n3," + "word " * 500)
-    texts = [example.text for example in corpus.training_text(sae_model, Training(corpus=file, tokens=200))]
+    texts = [example.text for example in training.training_text(sae_model, Training(corpus=file, tokens=200))]
     assert texts[0] == "One fish." and [len(sae_model.chat.encode(text)) for text in texts] == [3, 128, 69]
     (file := tmp_path / "empty.txt").write_text("\n\n")
     with pytest.raises(SteerboardError, match="holds no text"):
-        corpus.training_text(sae_model, Training(corpus=file))
+        training.training_text(sae_model, Training(corpus=file))
 
 
 def test_the_projects_text_holds_no_instruction():

@@ -26,6 +26,7 @@ class Autoencoder:
     grouped: bool = False  # or rather the largest in each of k equal groups
     scale: float = 1.0
     normalize: str = "none"
+    zero_mean: bool = False  # whether each state's own mean is taken away first
     decoder_norm_in: Literal["gate", "activation"] | None = None  # what the decoder's norms multiply
     _rows: dict[int, Any] = field(default_factory=dict, repr=False)
 
@@ -74,8 +75,9 @@ class Autoencoder:
     def _inputs(self, hidden: Tensor) -> tuple[Tensor, Any]:
         """What the encoder sees, and the factor by which each token was scaled."""
         factor: Any = self.scale
-        if self.normalize == "layer_norm":
+        if self.zero_mean or self.normalize == "layer_norm":
             hidden = hidden - hidden.mean(dim=-1, keepdim=True)
+        if self.normalize == "layer_norm":
             factor = 1 / (hidden.std(dim=-1, keepdim=True) + 1e-5)
         elif self.normalize == "constant_norm_rescale":
             factor = self.width**0.5 / hidden.norm(dim=-1, keepdim=True).clamp(min=1e-12)

@@ -6,10 +6,10 @@ from torch.nn import functional
 
 from harness.methods.sae import Sae
 from harness.methods.sae.cards import TEXTS, TOKENS, Card, snippet
-from harness.methods.sae.corpus import training_text
 from harness.methods.sae.loading import load_sae
 from harness.methods.sae.ranking import name_gains
 from harness.methods.sae.source import Training
+from harness.methods.sae.training import training_text
 from harness.model.blocks import hooked
 from harness.model.model import Model
 from harness.records import Concept

@@ -9,12 +9,14 @@ from torch import Tensor
 from harness.errors import SteerboardError
 from harness.methods.sae.autoencoder import Autoencoder
 from harness.methods.sae.checkpoint import read_checkpoint
-from harness.methods.sae.corpus import training_text
-from harness.methods.sae.layouts import Hook
-from harness.methods.sae.source import SaeSource, Training, code
-from harness.methods.sae.training import train, train_further
+from harness.methods.sae.layouts import MLP_OUT, Hook
+from harness.methods.sae.source import SaeSource, Training
+from harness.methods.sae.training import train, train_further, training_text
 from harness.model.model import Model, Weights
 from harness.records import Concept, Example
+from harness.registry import code_digest
+
+MLP_ENDS = ("post_feedforward_layernorm", "mlp", "feed_forward")  # the first that a block has ends its MLP
 
 
 def load_sae(source: SaeSource, model: Model, concept: Concept, layer: int, module: str = "") -> Autoencoder:
@@ -26,13 +28,28 @@ def load_sae(source: SaeSource, model: Model, concept: Concept, layer: int, modu
         raise SteerboardError(
             f"{address} is for a model of width {sae.width}, and this one has width {model.width}"
         )
-    if hook and hook != (layer, module):
-        advice = f"Set `layer: {hook[0]}`, or name" if hook[0] is not None and not hook[1] else "Name"
-        raise SteerboardError(
-            f"{address} was trained on {_place(hook)}, not on {_place((layer, module))}. "
-            f"{advice} an SAE of that place."
-        )
+    if hook:
+        _check_place(address, hook, model, layer, module)
     return sae
+
+
+def _check_place(address: str, hook: Hook, model: Model, layer: int, module: str) -> None:
+    parts = dict(model.blocks[layer].named_modules())
+    own_layer, part = hook
+    if part == MLP_OUT:
+        part = next((name for name in MLP_ENDS if name in parts), part)
+    if (own_layer, part) == (layer, module):
+        return
+    advice = "Name"
+    if own_layer is not None and part in parts:
+        changes = [f"`layer: {own_layer}`"] if own_layer != layer else []
+        if part != module:
+            changes.append(f"`module: {part or repr(part)}`")
+        advice = f"Set {' and '.join(changes)}, or name"
+    raise SteerboardError(
+        f"{address} was trained on {_place((own_layer, part))}, not on {_place((layer, module))}. "
+        f"{advice} an SAE of that place."
+    )
 
 
 def _place(hook: Hook) -> str:
@@ -44,7 +61,7 @@ def _place(hook: Hook) -> str:
 def _trained(options: Training, model: Model, concept: Concept, layer: int, module: str) -> Autoencoder:
     passages = training_text(model, options)
     recipe = options.model_dump(include={"size", "k", "epochs"})
-    key = ["sae", code("training")[0].read_text(encoding="utf-8"), recipe, model.seed, layer, module]
+    key = ["sae", code_digest(train), recipe, model.seed, layer, module]
     key.append([passage.text for passage in passages])
 
     def states(examples: Sequence[Example]) -> Tensor:

@@ -10,7 +10,7 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 from harness.config import resources
 from harness.config.base import File, Strict, folder_of, problem
 from harness.errors import SteerboardError
-from harness.methods.sae.locating import locate
+from harness.methods.sae.checkpoint import hub_commit, locate
 
 OWN_CORPUS = resources.BUILTIN / "tasks" / "sae_corpus.txt"
 
@@ -76,13 +76,13 @@ class SaeSource(Strict):
         """All that the SAEs of these layers depend on. The store knows a Path by its content."""
         reading = code("autoencoder", "loading")
         if not self.path:
-            return [reading, code("corpus", "training"), self.train.model_dump(), OWN_CORPUS]
+            return [reading, code("training"), self.train.model_dump(), OWN_CORPUS]
         reading += code("checkpoint", "layouts", "tensors")
         if Path(self.path).is_absolute():
             with suppress(SteerboardError):  # reading it will say what is wrong, and fail its row alone
                 found = [locate(self.at(layer)) for layer in layers]
-                return [reading, [(f.weights, f.config, f.named_hook) for f in found]]
-        return [reading, self.path, self.revision]
+                return [reading, [(f.weights, f.config, f.in_path) for f in found]]
+        return [reading, self.path, hub_commit(self.path, self.revision)]
 
     def note(self) -> str | None:
         if self.path:
