@@ -14,7 +14,7 @@ import numpy as np
 
 from harness.records import CRITERIA
 from harness.stats import interval
-from harness.stats.scores import Estimator, Scores
+from harness.stats.estimator import Estimator, ItemScores
 
 ANSWERS, AUDITED, TRIALS = 2000, 200, 500
 BOUNDS = (0, 2)
@@ -28,7 +28,8 @@ def compare(name, strong, cheap):
     draws, truth = np.random.default_rng(0).integers(len(strong), size=(TRIALS, ANSWERS)), strong.mean()
     ids, ones = np.arange(ANSWERS), np.ones(ANSWERS)
     runs = (
-        Scores(ids, ids, 0 * ids, cheap[d], ones, np.where(ids < AUDITED, strong[d], np.nan)) for d in draws
+        ItemScores(ids, ids, 0 * ids, 0 * ids, cheap[d], ones, np.where(ids < AUDITED, strong[d], np.nan))
+        for d in draws
     )
     audits = list(map(Estimator(BOUNDS, audited=True).mean, runs))
 

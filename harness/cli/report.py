@@ -9,7 +9,7 @@ Folders = Annotated[list[Path], Argument(metavar="DIR...", help="Results folders
 Methods = Annotated[list[str] | None, Option(help="A row to keep, in this order. Repeat for more.")]
 Models = Annotated[list[str] | None, Option(help="A model to keep. Repeat for more.")]
 Tasks = Annotated[list[str] | None, Option(help="A task to keep. Repeat for more.")]
-Force = Annotated[bool, Option("--force", help="Merge runs that differ in rubric, split or decoding.")]
+Force = Annotated[bool, Option("--force", help="Merge runs that were not measured alike.")]
 
 
 def report(
@@ -25,24 +25,38 @@ def report(
     reference: Annotated[
         str | None, Option(help="The row that differences and win rates are against.")
     ] = None,
+    effect: Annotated[
+        str | None,
+        Option(help="The score to gain in the trade-off: METRIC or TASK:METRIC.", show_default="concept"),
+    ] = None,
+    cost: Annotated[
+        str | None, Option(help="The score that pays for it: METRIC or TASK:METRIC.", show_default="fluency")
+    ] = None,
+    tolerance: Annotated[
+        float | None,
+        Option(
+            help="How much worse than the reference row's the cost may be.",
+            show_default="a tenth of its scale",
+        ),
+    ] = None,
     parquet: Annotated[bool, Option("--parquet", help="Also export the answers to Parquet.")] = False,
     alpaca_eval: Annotated[
         bool, Option("--alpaca-eval", help="Also export model_outputs.json files.")
     ] = False,
     force: Force = False,
 ) -> None:
-    """Write tables, figures and a page from stored results."""
-    from rich.console import Console
-
+    """Print every table of stored results, and write the tables, figures and page as files."""
+    from harness.progress import say
     from harness.report.results import load
     from harness.report.text import one_line
 
     results = load(*folders, force=force)
     results = results.select(method or (), model or (), task or (), concept or (), metric or (), reference)
-    results.print()
+    results = results.trade_off(effect, cost, tolerance)
+    results.print(everything=True)
     out = out or folders[0] / "report"
     results.save(out, parquet=parquet, alpaca_eval=alpaca_eval)
-    Console().out(one_line(f"Wrote the tables, the figures and report.html to {out}"), highlight=False)
+    say(one_line(f"Wrote the tables, the figures and report.html to {out}"))
 
 
 def plan(
@@ -51,18 +65,16 @@ def plan(
     model: Models = None,
     task: Tasks = None,
     metric: Annotated[
-        str | None, Option(help="The metric to separate on.", show_default="each task's first")
+        str | None, Option(help="The metric to separate on.", show_default="each task's headline")
     ] = None,
     force: Force = False,
 ) -> None:
     """Say how many more instructions or concepts would separate tied methods."""
     from rich.console import Console
 
-    from harness.report.planning import EXPLANATION, plan_tables
     from harness.report.results import load
-    from harness.report.terminal import print_tables
+    from harness.report.terminal import print_sample_sizes
 
     results = load(*folders, force=force)
     results = results.select(method or (), model or (), task or (), metrics=[metric] if metric else ())
-    tables = plan_tables(results)
-    print_tables(Console(), tables, [EXPLANATION if tables else "No two ranked methods are tied."])
+    print_sample_sizes(Console(), results)

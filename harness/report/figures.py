@@ -1,173 +1,244 @@
-"""Draws panels with matplotlib, in one colour-blind-safe style."""
+"""The standard figures, as the same plain data that analyses use. drawing.py draws them."""
 
-import io
-import textwrap
-import warnings
-from collections.abc import Sequence
-from math import ceil
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import product
 from typing import Any
 
-import matplotlib
-import numpy as np
-from matplotlib.figure import Figure
-from matplotlib.ticker import LogFormatter
-from matplotlib.transforms import offset_copy
-
-from harness.report.text import one_line
+from harness.records import CRITERIA
+from harness.stats.columns import AVERAGE, Column
+from harness.stats.intervals import Estimate, interval
+from harness.stats.leaderboard import Leaderboard, LeaderboardRow, RowsByMetric
+from harness.stats.metrics import in_column_order, metric_of
+from harness.stats.run import Run, Trial
 from harness.stats.sections import Panel, Section, Series
 
-# Okabe and Ito's palette. Markers differ too, so that a figure survives grey print.
-COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#333333")
-MARKERS = "osD^vPX*"
-INK = "#24292f"
-STYLE: dict[Any, Any] = {
-    "font.size": 9,
-    "font.family": "sans-serif",
-    "text.color": INK,
-    "text.parse_math": False,  # a dollar sign in a name is a dollar sign
-    "text.usetex": False,
-    "axes.edgecolor": "#9aa3ad",
-    "axes.spines.top": False,
-    "axes.spines.right": False,
-    "axes.axisbelow": True,
-    "axes.titlesize": 10,
-    "axes.titleweight": "bold",
-    "axes.titley": 1.0,
-    "grid.color": "#e6e9ed",
-    "legend.frameon": False,
-    "legend.fontsize": 8,
-    "svg.fonttype": "none",
-    "svg.hashsalt": "steerboard",  # the same figure is the same bytes
-    "pdf.fonttype": 42,
-}
-UNDATED = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
-ACROSS = 3  # panels in a row
-MOST_TEXTS = 16  # more labels than this would hide the line or the cells
+
+def standard_figures(board: Leaderboard) -> list[Section]:
+    headlines, by_task = [], []
+    for task, models in board.grouped.items():
+        metrics = list(dict.fromkeys(name for each in models.values() for name in each))
+        methods = [row.method for each in reversed(models.values()) for rows in each.values() for row in rows]
+        metrics[1:] = [name for name in metrics[1:] if name != "arithmetic"]  # its three parts are drawn
+        first, *rest = (_bars(board.run, name, models, list(dict.fromkeys(methods))) for name in metrics)
+        headlines.append(Panel("bar", first.series, task, y_label=first.title))
+        caption = "Means on the eval split, with 95% intervals."
+        by_task.append(Section(f"metrics-{task}", f"Metrics by method: {task}", caption, panels=rest))
+    sections = [
+        Section(
+            "leaderboard", "Leaderboard", "Each task's headline score, with 95% intervals.", panels=headlines
+        ),
+        _differences(board),
+        _eval_curves(board),
+        _concept_against_fluency(board.run),
+        _tuning_curves(board.run),
+        *by_task,
+    ]
+    return [section for section in sections if section.panels]
 
 
-def render(section: Section, panels: Sequence[Panel], formats: Sequence[str]) -> list[bytes]:
-    """Some of the section's panels as one figure, in each format."""
-    labels = list(dict.fromkeys(s.label for p in section.panels if p.kind != "heatmap" for s in p.series))
-    across = min(len(panels), ACROSS)
-    down = ceil(len(panels) / across)
-    width, height = np.max([_size(panel) for panel in panels], axis=0)
-    with matplotlib.rc_context(STYLE), warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")
-        figure = Figure(figsize=(across * width, down * height), layout="tight")
-        for place, panel in enumerate(panels, 1):
-            _draw(figure.add_subplot(down, across, place), panel, labels)
-        files = [io.BytesIO() for _ in formats]
-        for file, kind in zip(files, formats, strict=True):
-            figure.savefig(file, format=kind, dpi=160, metadata=UNDATED[kind])
-    return [file.getvalue() for file in files]
+def _bars(run: Run, name: str, models: dict[str, RowsByMetric], methods: list[str]) -> Panel:
+    metric = metric_of(run, name)
+    rows = {model: metrics[name] for model, metrics in models.items() if model != AVERAGE and name in metrics}
+    as_change = metric.capability and all(each[0].reference for each in rows.values())
+    series = []
+    for model, each in rows.items():
+        estimates = {row.method: row.change if as_change else row.estimate for row in each}
+        series.append(series_of(model, methods, (estimates.get(method, Estimate()) for method in methods)))
+    title = f"change in {name} from {run.reference}" if as_change else name
+    return Panel("bar", series, title if metric.higher_is_better else f"{title} (lower is better)")
 
 
-def _size(panel: Panel) -> tuple[float, float]:
-    names = len(_categories(panel))
-    if panel.kind == "bar":
-        return 4.2, min(30, 1.1 + names * (0.14 + 0.14 * len(panel.series)) + _legend_height(panel))
-    if panel.kind == "heatmap":
-        return float(np.clip(1.2 + 0.55 * names, 4.2, 10)), float(
-            np.clip(1.5 + 0.3 * len(panel.series), 2.4, 10)
-        )
-    return 4.2, 3.2 + _legend_height(panel)
-
-
-def _legend_height(panel: Panel) -> float:
-    return 0.18 * ceil(len(panel.series) / 2) if len(panel.series) > 1 else 0
-
-
-def _categories(panel: Panel) -> list[Any]:
-    return list(dict.fromkeys(x for series in panel.series for x in series.x))
-
-
-def _label(text: object, width: int = 22) -> str:
-    return textwrap.fill(one_line(str(text)), width, max_lines=2, placeholder="...")
-
-
-def _draw(axes: Any, panel: Panel, labels: list[str]) -> None:
-    axes.set_title(_label(panel.title, 36), loc="left")
-    x_label, y_label = (
-        (panel.y_label, panel.x_label) if panel.kind == "bar" else (panel.x_label, panel.y_label)
+def _differences(board: Leaderboard) -> Section:
+    averages = {(column.task, column.name): column for column in board.average_columns}
+    columns = {id(c): c for c in (averages.get((h.task, h.name), h) for h in board.headlines)}.values()
+    return Section(
+        "differences",
+        "Paired differences",
+        "The row's method minus the column's, on the items that both have. "
+        "A star marks a significant difference (paired tests, Holm).",
+        panels=[_matrix(board, column) for column in columns if column.differences],
     )
-    axes.set(xlabel=_label(x_label, 45), ylabel=_label(y_label, 35))
-    if panel.kind == "heatmap":
-        return _heatmap(axes, panel)
-    draw = _bars if panel.kind == "bar" else _points
-    handles = [draw(axes, panel, place, labels.index(s.label)) for place, s in enumerate(panel.series)]
-    if panel.log_y:
-        axes.set(**{"xscale" if panel.kind == "bar" else "yscale": "log"})
-        axis = axes.xaxis if panel.kind == "bar" else axes.yaxis
-        axis.set(major_formatter=LogFormatter(), minor_formatter=LogFormatter())  # the default needs maths
-    if len(labels) > 1 or (panel.kind == "line" and any(s.texts for s in panel.series)):
-        names = [_label(series.label) for series in panel.series]
-        below = offset_copy(axes.transAxes, axes.figure, y=-0.42 if x_label else -0.22)  # inches
-        axes.legend(
-            handles, names, loc="upper center", bbox_to_anchor=(0.5, 0), bbox_transform=below, ncols=2
-        )
 
 
-def _values(series: Series) -> np.ndarray:
-    ends = [series.y if end is None else end for end in (series.low, series.high)]
-    return np.array([series.y, *ends], dtype=float)
-
-
-def _bars(axes: Any, panel: Panel, place: int, style: int) -> Any:
-    series, names, height = panel.series[place], _categories(panel), 0.72 / len(panel.series)
-    rows = np.array([names.index(x) for x in series.x]) + (place + 0.5) * height - 0.36
-    y, low, high = _values(series)
-    bars = axes.barh(rows, y, height * 0.92, color=COLOURS[style % len(COLOURS)], alpha=0.75)
-    axes.hlines(rows, low, high, color=INK, linewidth=1.2)
-    axes.plot(y, rows, "o", color=INK, markersize=3, clip_on=False)  # a mean of 0 has no bar
-    axes.set_yticks(range(len(names)), [_label(name) for name in names])
-    axes.set_ylim(len(names) - 0.5, -0.5)
-    axes.tick_params(axis="y", length=0)
-    axes.locator_params(axis="x", nbins=4)
-    axes.grid(True, axis="x")
-    return bars
-
-
-def _points(axes: Any, panel: Panel, place: int, style: int) -> Any:
-    series, colour = panel.series[place], COLOURS[style % len(COLOURS)]
-    x = [_label(each) if isinstance(each, str) else each for each in series.x]
-    y, low, high = _values(series)
-    joined = panel.kind == "line"
-    marker = "" if joined and len(x) > 40 else MARKERS[style % len(MARKERS)]
-    (line,) = axes.plot(
-        x, y, "-" if joined else "", color=colour, marker=marker, markersize=4, lw=1.5 * joined
+def _matrix(board: Leaderboard, column: Column) -> Panel:
+    methods = [
+        r.method for r in board.grouped[column.task][column.model][column.name] if r.method in column.ranked
+    ]
+    means: dict[tuple[str, str], float | None] = dict.fromkeys(product(methods, methods))
+    texts = dict.fromkeys(means, "")
+    for each in column.differences:
+        for pair, sign in (((each.method, each.other), 1), ((each.other, each.method), -1)):
+            if each.mean is not None:
+                means[pair] = sign * each.mean
+                texts[pair] = f"{sign * each.mean:+z.2f}{'' if each.better is None else '*'}"
+    series = [
+        Series(row, methods, [means[row, m] for m in methods], texts=[texts[row, m] for m in methods])
+        for row in methods
+    ]
+    return Panel(
+        "heatmap", series, f"{column.task}: {column.name}" + (", average" if column.model == AVERAGE else "")
     )
-    if series.low is not None and joined:
-        axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
-    elif series.low is not None:
-        axes.vlines(x, low, high, color=colour, linewidth=1)
-    step = ceil(len(x) * len(panel.series) / MOST_TEXTS) or 1
-    for point, text in list(zip(zip(x, y, strict=True), series.texts or (), strict=False))[::step]:
-        axes.annotate(_label(text), point, (4, 4), textcoords="offset points", fontsize=7, color=colour)
-    if x and not isinstance(x[0], str):
-        axes.locator_params(axis="x", integer=all(float(each).is_integer() for each in _categories(panel)))
-    axes.margins(0.08)
-    axes.grid(True)
-    return line
 
 
-def _heatmap(axes: Any, panel: Panel) -> None:
-    values = np.array([series.y for series in panel.series], dtype=float)
-    known = values[np.isfinite(values)]
-    reach, signed = float(abs(known).max(initial=0)) or 1.0, bool((known < 0).any()) or not known.any()
-    mesh = axes.pcolormesh(values, cmap="RdBu" if signed else "Blues", vmin=-reach * signed, vmax=reach)
-    for axis, names in ((axes.xaxis, panel.series[0].x), (axes.yaxis, [s.label for s in panel.series])):
-        step = ceil(len(names) / 40)
-        axis.set_ticks(np.arange(0, len(names), step) + 0.5, [_label(name) for name in names[::step]])
-    axes.tick_params(length=0)
-    axes.tick_params(axis="x", labelrotation=35, labelrotation_mode="xtick")
-    axes.invert_yaxis()
-    axes.spines[:].set_visible(False)
-    if max(values.shape) > MOST_TEXTS:
-        axes.figure.colorbar(mesh, ax=axes)
-        return
-    for (row, column), value in np.ndenumerate(values):
-        if np.isfinite(value):
-            texts = panel.series[row].texts
-            text = texts[column] if texts else f"{value:z.2f}"
-            colour = "white" if abs(value) > 0.6 * reach else INK
-            axes.text(column + 0.5, row + 0.5, _label(text), ha="center", va="center", color=colour, size=8)
+def series_of(label: str, x: Sequence[Any], estimates: Iterable[Estimate]) -> Series:
+    estimates = list(estimates)
+    y, low, high = ([estimate[part] for estimate in estimates] for part in range(3))
+    return Series(label, list(x), y, low, high)
+
+
+def trial_mean(run: Run, trials: Sequence[Trial], name: str) -> Estimate:
+    values = [value for trial in trials for value in trial.scores[name]]
+    instructions = [text for trial in trials for text in trial.instructions]
+    return interval(values, instructions, metric_of(run, name).bounds)
+
+
+def _positions(values: Iterable[Any]) -> list[Any]:
+    """Where an option's values lie on an axis: numbers as they are, and anything else by name."""
+    values = list(values)
+    return values if all(type(value) in (int, float) for value in values) else [str(v) for v in values]
+
+
+def _in_order(positions: Iterable[Any]) -> list[Any]:
+    distinct = list(dict.fromkeys(positions))
+    return distinct if any(isinstance(each, str) for each in distinct) else sorted(distinct)
+
+
+def _was_chosen(run: Run, trial: Trial, option: str) -> bool:
+    """Whether the row ran with this trial's value of the option, under any seed."""
+    used = run.settings.get(trial.model, {}).get(trial.method, {}).get(trial.concept, {})
+    value = trial.settings[option]
+    chosen = used.get(option, value)
+    return chosen == value or (isinstance(chosen, list) and value in chosen)
+
+
+def _along(run: Run, trials: Sequence[Trial], option: str) -> dict[Any, list[Trial]]:
+    """The trials at each value of the option, of those whose other options are as chosen."""
+    trials = [
+        trial
+        for trial in trials
+        if option in trial.settings and all(_was_chosen(run, trial, o) for o in trial.settings if o != option)
+    ]
+    if len({str(trial.settings[option]) for trial in trials if not trial.partial}) > 1:
+        trials = [trial for trial in trials if not trial.partial]
+    points = defaultdict(list)
+    for position, trial in zip(_positions(t.settings[option] for t in trials), trials, strict=True):
+        points[position].append(trial)
+    # A point that lacks some concepts would not be comparable with its neighbours.
+    concepts = {trial.concept for trial in trials}
+    return {x: points[x] for x in _in_order(points) if {trial.concept for trial in points[x]} == concepts}
+
+
+def _trials_by_row(run: Run) -> dict[tuple[str, str], list[Trial]]:
+    by_row = defaultdict(list)
+    for trial in run.trials:
+        by_row[trial.model, trial.method].append(trial)
+    return by_row
+
+
+def _tuning_curves(run: Run) -> Section:
+    """A panel for each method and each option that it tunes."""
+    by_row, panels = _trials_by_row(run), []
+    several_models = len({model for model, _ in by_row}) > 1
+    wanted = run.provenance.get("config", {}).get("tune", {}).get("objective")
+    for (model, method), trials in by_row.items():
+        names = in_column_order({name: None for trial in trials for name in trial.scores}, wanted)
+        trials = [trial for trial in trials if names and names[0] in trial.scores]
+        for option in dict.fromkeys(option for trial in trials for option in trial.settings):
+            if len({str(t.settings[option]) for t in trials if option in t.settings}) > 1:
+                title = f"{method}: {model}" if several_models else method
+                panels.append(replace(_tuning_panel(run, trials, option, names[0]), title=title))
+    caption = (
+        "Mean scores on the tune split, with 95% intervals for the score that tuning optimised. "
+        "A ring marks each value that tuning chose for some concept. Where no two trials differ "
+        "in this option alone, each trial is a point."
+    )
+    return Section("tuning", "Scores against the tuned options", caption, panels=panels)
+
+
+def _tuning_panel(run: Run, trials: list[Trial], option: str, objective: str) -> Panel:
+    points = _along(run, trials, option)
+    if len(points) < 2:
+        trials = [trial for trial in trials if option in trial.settings]
+        scatter = Series(
+            label=objective,
+            x=_positions(trial.settings[option] for trial in trials),
+            y=[trial_mean(run, [trial], objective).mean for trial in trials],
+            marked=[all(_was_chosen(run, trial, each) for each in trial.settings) for trial in trials],
+        )
+        return Panel("scatter", [scatter], x_label=option, y_label=objective)
+    groups = list(points.values())
+    line = series_of(objective, list(points), (trial_mean(run, group, objective) for group in groups))
+    series = [replace(line, marked=[any(_was_chosen(run, t, option) for t in group) for group in groups])]
+    if objective in ("harmonic", "arithmetic"):  # its parts show why it rises and falls
+        for name in CRITERIA:
+            if all(name in trial.scores and not trial.partial for group in groups for trial in group):
+                series.append(Series(name, list(points), [trial_mean(run, g, name).mean for g in groups]))
+    return Panel("line", series, x_label=option, y_label=objective if len(series) == 1 else "score")
+
+
+def _concept_against_fluency(run: Run) -> Section:
+    names = ("fluency", "concept")
+    lines: dict[str, list[Series]] = defaultdict(list)
+    rows: list[list[str | int | float | None]] = []
+    for (model, method), trials in _trials_by_row(run).items():
+        whole = [trial for trial in trials if not trial.partial and set(names) <= trial.scores.keys()]
+        points = _along(run, whole, "strength")
+        rated = {
+            s: [trial_mean(run, points[s], name) for name in names] for s in points if not isinstance(s, str)
+        }
+        rated = {s: means for s, means in rated.items() if all(each.mean is not None for each in means)}
+        if len(rated) > 1:
+            line = Series(
+                label=method,
+                x=[fluency.mean or 0.0 for fluency, _ in rated.values()],
+                y=[concept.mean for _, concept in rated.values()],
+                texts=[f"{strength:.3g}" for strength in rated],
+                marked=[any(_was_chosen(run, trial, "strength") for trial in points[s]) for s in rated],
+            )
+            lines[model].append(line)
+            rows += [[model, method, s, *fluency, *concept] for s, (fluency, concept) in rated.items()]
+    return Section(
+        name="concept-fluency",
+        title="Concept against fluency",
+        caption="Mean ratings on the tune split, over all concepts. Each point is one strength, "
+        "a ring marks the chosen one, and top right is best.",
+        columns=["model", "method", "strength", *(n + end for n in names for end in ("", " low", " high"))],
+        rows=rows,
+        panels=[Panel("line", series, model, *names) for model, series in lines.items()],
+    )
+
+
+def _eval_curves(board: Leaderboard) -> Section:
+    """Each headline against each option that was given as `{each: [...]}`."""
+    run, panels = board.run, []
+    several_models = len({column.model for column in board.headlines}) > 1
+    for column in board.headlines:
+        rows = board.grouped[column.task][column.model][column.name]
+        on_curves = [row for row in rows if row.method in run.curves]
+        reference = next((row for row in rows if row.method == row.reference and row not in on_curves), None)
+        for option in dict.fromkeys(option for row in on_curves for option in run.curves[row.method].values):
+            series = _lines_over(run, on_curves, option)
+            if reference:
+                x = _in_order(position for line in series for position in line.x)
+                series.append(Series(reference.method, x, [reference.mean] * len(x)))
+            title = f"{column.task}: {column.model}" if several_models else column.task
+            panels.append(Panel("line", series, title, x_label=option, y_label=column.name))
+    caption = "Means on the eval split, with 95% intervals. Each point is a row of the leaderboard."
+    return Section("curves", "Scores against an option", caption, panels=panels)
+
+
+def _lines_over(run: Run, rows: list[LeaderboardRow], option: str) -> list[Series]:
+    """A line for each curve, and for each value of its other options."""
+    by_method = {row.method: row for row in rows}
+    points = {m: point for m, point in run.curves.items() if m in by_method and option in point.values}
+    lines: dict[str, dict[Any, Estimate]] = defaultdict(dict)
+    for (method, point), x in zip(
+        points.items(), _positions(p.values[option] for p in points.values()), strict=True
+    ):
+        others = [f"{name} {value}" for name, value in point.values.items() if name != option]
+        lines[", ".join([point.curve, *others])][x] = by_method[method].estimate
+    return [
+        series_of(label, _in_order(line), (line[x] for x in _in_order(line))) for label, line in lines.items()
+    ]

@@ -1,75 +1,177 @@
 """Several runs as one, if they were measured alike."""
 
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from itertools import combinations
 from math import isclose
 from typing import Any
 
 from harness.errors import SteerboardError
 from harness.stats.leaderboard import judge_label
-from harness.stats.run import Run, Sample
+from harness.stats.run import Run, Sample, Settings, SettingsByConcept
+
+
+@dataclass
+class _Method:
+    """What the runs so far hold under one method's name."""
+
+    config: Any  # its entry under `methods`, where the run records that
+    samples: dict[tuple, Sample] = field(default_factory=dict)
+    settings: dict[tuple[str, str], dict[int | None, Settings]] = field(default_factory=dict)  # by seed
 
 
 def merge(runs: dict[str, Run], force: bool = False) -> Run:
-    """`runs` are keyed by a short label. With `force`, differences other than the judge become notes."""
+    """`runs` are keyed by a short label. `force` makes notes of differences, but for judges and goals."""
+    runs = {label: _with_seeds(run) for label, run in runs.items()}
     notes = _compare(runs, force)
-    samples: dict[tuple, Sample] = {}
-    settings: dict[str, dict[str, dict[str, Any]]] = defaultdict(lambda: defaultdict(dict))
-    trials = []
+    methods: dict[str, _Method] = {}
+    trials, curves = [], {}
     for label, run in runs.items():
-        names = {method: f"{method} ({label})" for method in _clashes(run, samples, settings)}
-        notes += [
-            f"{new} is another run's {old}, with other answers or settings." for old, new in names.items()
-        ]
-        known = {(s.model, s.method, s.concept) for s in samples.values()}
-        for sample in run.samples:
-            sample = replace(sample, method=names.get(sample.method, sample.method))
-            samples.setdefault(_key(sample), sample)
+        names = {}
+        for name, method in _methods_of(run).items():
+            if name in methods and not _is_same_method(methods[name], method):
+                names[name] = f"{name} ({label})"
+                notes.append(f"{names[name]} is another run's {name}, with other answers or settings.")
+            _add(methods.setdefault(names.get(name, name), _Method(method.config)), method)
+        known = {(t.model, t.method, t.concept, t.seed) for t in trials}
         renamed = [replace(trial, method=names.get(trial.method, trial.method)) for trial in run.trials]
-        trials += [trial for trial in renamed if (trial.model, trial.method, trial.concept) not in known]
-        for model, methods in run.settings.items():
-            for method, concepts in methods.items():
-                settings[model][names.get(method, method)].update(concepts)
+        trials += [t for t in renamed if (t.model, t.method, t.concept, t.seed) not in known]
+        # A curve with one renamed point is another curve.
+        apart = {run.curves[name].curve for name in names if name in run.curves}
+        for name, point in run.curves.items():
+            curve = f"{point.curve} ({label})" if point.curve in apart else point.curve
+            curves.setdefault(names.get(name, name), replace(point, curve=curve))
 
+    settings: dict[str, dict[str, SettingsByConcept]] = {}
+    for name, method in methods.items():
+        for (model, concept), by_seed in method.settings.items():
+            settings.setdefault(model, {}).setdefault(name, {})[concept] = _pooled(list(by_seed.values()))
     each = list(runs.values())
     return replace(
         each[0],
-        samples=list(samples.values()),
+        samples=[
+            replace(s, method=name) for name, method in methods.items() for s in method.samples.values()
+        ],
         trials=trials,
-        settings={model: dict(methods) for model, methods in settings.items()},
+        settings=settings,
         notes=list(dict.fromkeys([*notes, *(note for run in each for note in run.notes)])),
         failures=[f"{label}: {failure}" for label, run in runs.items() for failure in run.failures],
         conditions={key: value for run in reversed(each) for key, value in run.conditions.items()},
         provenance={label: run.provenance for label, run in runs.items()},
         metrics={name: metric for run in each for name, metric in run.metrics.items()},
+        headlines={task: name for run in reversed(each) for task, name in run.headlines.items()},
         reference=next((run.reference for run in each if run.reference), None),
         sections=[
             replace(section, name=f"{section.name}-{label}", title=f"{section.title} ({label})")
             for label, run in runs.items()
             for section in run.sections
         ],
+        curves=curves,
+        unfinished=any(run.unfinished for run in each),
+    )
+
+
+def _with_seeds(run: Run) -> Run:
+    """Samples and trials that name no seed have that of the run's config."""
+    seed = run.provenance.get("config", {}).get("seed")
+    samples = [replace(sample, seed=seed) if sample.seed is None else sample for sample in run.samples]
+    trials = [replace(trial, seed=seed) if trial.seed is None else trial for trial in run.trials]
+    return replace(run, samples=samples, trials=trials)
+
+
+def _methods_of(run: Run) -> dict[str, _Method]:
+    configs = run.provenance.get("config", {}).get("methods", {})
+    methods: dict[str, _Method] = {}
+    seeds: dict[tuple[str, str, str], dict[int | None, None]] = defaultdict(dict)
+    for s in run.samples:
+        if s.method not in methods:
+            methods[s.method] = _Method(
+                configs.get(run.curves[s.method].curve if s.method in run.curves else s.method)
+            )
+        methods[s.method].samples[s.model, s.task, s.concept, s.instruction, s.sample, s.seed] = s
+        seeds[s.model, s.method, s.concept][s.seed] = None
+    for (model, name, concept), own in seeds.items():
+        used = run.settings.get(model, {}).get(name, {}).get(concept)
+        if used is not None:
+            methods[name].settings[model, concept] = _by_seed(used, list(own))
+    return methods
+
+
+def _by_seed(used: Settings, seeds: list[int | None]) -> dict[int | None, Settings]:
+    varying = [key for key, value in used.items() if isinstance(value, list) and len(value) == len(seeds) > 1]
+    return {seed: used | {key: used[key][place] for key in varying} for place, seed in enumerate(seeds)}
+
+
+def _pooled(by_seed: list[Settings]) -> Settings:
+    """The reverse of `_by_seed`."""
+    values = {key: [used.get(key) for used in by_seed] for each in by_seed for key in each}
+    return {key: each[0] if each.count(each[0]) == len(each) else each for key, each in values.items()}
+
+
+def _add(known: _Method, new: _Method) -> None:
+    for key, sample in new.samples.items():
+        known.samples.setdefault(key, sample)
+    for key, by_seed in new.settings.items():
+        for seed, used in by_seed.items():
+            known.settings.setdefault(key, {}).setdefault(seed, used)
+
+
+def _is_same_method(a: _Method, b: _Method) -> bool:
+    """One seed must give the same answers and settings. Other seeds may tune otherwise, from one config."""
+    if any(
+        not _is_same_answer(a.samples[key], b.samples[key]) for key in a.samples.keys() & b.samples.keys()
+    ):
+        return False
+    for key in a.settings.keys() & b.settings.keys():
+        mine, theirs = a.settings[key], b.settings[key]
+        if shared := mine.keys() & theirs.keys():
+            alike = all(_close(mine[seed], theirs[seed]) for seed in shared)
+        elif a.config is not None and b.config is not None:
+            alike = a.config == b.config
+        else:
+            alike = _close(next(iter(mine.values())), next(iter(theirs.values())))
+        if not alike:
+            return False
+    return True
+
+
+def _is_same_answer(a: Sample, b: Sample) -> bool:
+    """A judge may rate one answer in two ways. Where there is no answer, only the scores can tell."""
+    return a.answer == b.answer and (bool(a.answer) or _close(a.scores, b.scores))
+
+
+def _close(a: dict[str, Any], b: dict[str, Any]) -> bool:
+    return all(
+        isclose(a[key], b[key], rel_tol=1e-4, abs_tol=1e-6)
+        if isinstance(a[key], float) and isinstance(b[key], float)
+        else a[key] == b[key]
+        for key in a.keys() & b.keys()
     )
 
 
 def _compare(runs: dict[str, Run], force: bool) -> list[str]:
     differences, unknown = [], []
     for (label, run), (other_label, other) in combinations(runs.items(), 2):
-        mine, theirs = _conditions(run), _conditions(other)
+        mine, theirs = _conditions(run, other), _conditions(other, run)
         if _same_judge(run, other):
             theirs["judge name"] = mine["judge name"]
         for key in mine:
-            if key in theirs and mine[key] != theirs[key]:
-                path, a, b = _first_difference(key, mine[key], theirs[key])
+            if key in theirs and (difference := _first_difference(key, mine[key], theirs[key])):
+                path, a, b = difference
                 sentence = (
                     f"The runs differ in {path}: {label} has {a!r:.80}, and {other_label} has {b!r:.80}."
                 )
-                if key in ("judge", "judge name"):
+                if key.split()[0] == "judge":
                     raise SteerboardError(
                         f"{sentence} One table never mixes judges: rate both with the same."
                     )
+                if path == f"{key}.goal":
+                    raise SteerboardError(
+                        f"{sentence} One table never mixes goals, whose scores run opposite ways."
+                    )
                 differences.append(sentence)
-        unknown += [*_unrecorded(label, run, other), *_unrecorded(other_label, other, run)]
+        unknown += _unrecorded(label, run, [key for key in theirs if key not in mine])
+        unknown += _unrecorded(other_label, other, [key for key in mine if key not in theirs])
     if differences and not force:
         raise SteerboardError("\n".join([*differences, "To rank them together regardless, pass --force."]))
     return [*differences, *unknown]
@@ -81,50 +183,48 @@ def _same_judge(run: Run, other: Run) -> bool:
     return identity is not None and identity == other.conditions.get("judge") and run.audit == other.audit
 
 
-def _unrecorded(label: str, run: Run, other: Run) -> list[str]:
-    """A condition that ends in the name of a task matters only to runs of that task."""
-    foreign = tuple(f" {task}" for task in {s.task for s in other.samples} - {s.task for s in run.samples})
-    keys = [key for key in _conditions(other) if key not in _conditions(run) and not key.endswith(foreign)]
-    return [f"{label} does not record its {', '.join(keys)}, which may differ."] if keys else []
-
-
-def _conditions(run: Run) -> dict[str, Any]:
+def _conditions(run: Run, other: Run) -> dict[str, Any]:
+    """A run's conditions. Those of a model or concept come from its provenance, unless both record them."""
     recorded = {key: value for key, value in run.conditions.items() if value is not None}
-    return {"judge name": judge_label(run), "generalize": run.generalize, **recorded}
+    implied = {
+        key: value
+        for key, value in _implied(run).items()
+        if key not in recorded.keys() & other.conditions.keys()
+    }
+    return {"judge name": judge_label(run), "generalize": run.generalize, **recorded, **implied}
 
 
-def _first_difference(path: str, a: Any, b: Any) -> tuple[str, Any, Any]:
-    if isinstance(a, dict) and isinstance(b, dict):
-        for key in a | b:
-            if a.get(key) != b.get(key):
-                return _first_difference(f"{path}.{key}", a.get(key), b.get(key))
-    return path, a, b
+def _implied(run: Run) -> dict[str, Any]:
+    """What the samples and the provenance say of each model and concept."""
+    implied: dict[str, Any] = {}
+    for title, pinned in run.provenance.get("models", {}).items():
+        weights, adapter, *_ = [*pinned.get("source", ()), None, None]
+        described = {key: pinned.get(key) for key in ("revision", "dtype")}
+        implied[f"model {title}"] = described | {"weights": weights, "adapter": adapter}
+    written = run.provenance.get("config", {}).get("concepts")
+    specs = [each for each in written if isinstance(each, dict)] if isinstance(written, list) else []
+    rubrics = {spec.get("name"): spec.get("rubric") for spec in specs}
+    for concept, goal in {sample.concept: sample.goal for sample in run.samples}.items():
+        implied[f"concept {concept}"] = {"goal": goal, "rubric": rubrics.get(concept)}
+    return implied
 
 
-def _key(sample: Sample) -> tuple:
-    return sample.model, sample.method, sample.task, sample.concept, sample.instruction, sample.sample
+def _unrecorded(label: str, run: Run, keys: list[str]) -> list[str]:
+    """A condition of a task, model or concept matters only to the runs that have it."""
+    tasks, models = {sample.task for sample in run.samples}, {sample.model for sample in run.samples}
+    has = {"split": tasks, "decoding": tasks, "judge": tasks, "model": models, "concept": set[str]()}
+    missing = []
+    for key in keys:
+        kind, _, name = key.partition(" ")
+        if not (name and kind in has) or name in has[kind]:
+            missing.append(key)
+    return [f"{label} does not record its {', '.join(missing)}, which may differ."] if missing else []
 
 
-def _clashes(run: Run, samples: dict[tuple, Sample], settings: dict[str, Any]) -> list[str]:
-    """The methods whose name an earlier run used for something else."""
-    clashing = [s.method for s in run.samples if not _same(s, samples.get(_key(s), s))]
-    for model, methods in run.settings.items():
-        for method, concepts in methods.items():
-            earlier = settings.get(model, {}).get(method, {})
-            if any(not _close(used, earlier.get(concept, used)) for concept, used in concepts.items()):
-                clashing.append(method)
-    return list(dict.fromkeys(clashing))
-
-
-def _same(a: Sample, b: Sample) -> bool:
-    """A judge may rate one answer in two ways. Where there is no answer, only the scores can tell."""
-    return a.answer == b.answer and (bool(a.answer) or _close(a.scores, b.scores))
-
-
-def _close(a: dict[str, Any], b: dict[str, Any]) -> bool:
-    return all(
-        isclose(a[key], b[key], rel_tol=1e-4, abs_tol=1e-6)
-        if isinstance(a[key], float) and isinstance(b[key], float)
-        else a[key] == b[key]
-        for key in a.keys() & b.keys()
+def _first_difference(path: str, a: Any, b: Any) -> tuple[str, Any, Any] | None:
+    if not (isinstance(a, dict) and isinstance(b, dict)):
+        return None if a == b else (path, a, b)
+    keys = sorted(a | b, key=lambda key: key != "goal")  # --force must not pass it behind another difference
+    return next(
+        filter(None, (_first_difference(f"{path}.{key}", a.get(key), b.get(key)) for key in keys)), None
     )

@@ -1,7 +1,8 @@
-"""What a run returns, and the two doors to it: `publish` and `load`."""
+"""`Results`, which a run returns, with `publish` to write them and `load` to read them."""
 
 import json
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
@@ -9,16 +10,14 @@ from typing import TYPE_CHECKING
 
 from rich.console import Console
 
-from harness.errors import SteerboardError
-from harness.report import exports, storage
-from harness.report.board import Board
-from harness.report.caption import caption, notes
+from harness.errors import SteerboardError, did_you_mean
+from harness.records import MIN_CONCEPTS
+from harness.report import files
+from harness.report.files import LEADERBOARD, RUN, SAMPLES
 from harness.report.merge import merge
-from harness.report.selection import check_names, select
-from harness.report.storage import LEADERBOARD, RUN, SAMPLES
-from harness.report.tables import leaderboard_tables
-from harness.report.terminal import print_tables
-from harness.stats.leaderboard import Row
+from harness.report.terminal import print_brief, print_everything
+from harness.report.trade_off import TradeOff, trade_off_of
+from harness.stats.leaderboard import Leaderboard, LeaderboardRow
 from harness.stats.run import Run
 
 if TYPE_CHECKING:
@@ -29,7 +28,7 @@ REPORTS = (LEADERBOARD, "leaderboard.md", "leaderboard.tex", "leaderboard.csv", 
 OUTPUTS = (SAMPLES, RUN, *REPORTS, STAMP)
 
 
-class Results(Board):
+class Results(Leaderboard):
     """`run` holds every answer, and `rows` the leaderboard."""
 
     def __init__(
@@ -37,6 +36,7 @@ class Results(Board):
     ):
         super().__init__(run, metrics, order)
         self.folders = list(folders)  # where the results were loaded from, or published to
+        self._trade_off: TradeOff | None = None
 
     def to_frame(self) -> "pandas.DataFrame":
         """The leaderboard, with a row for each model, task, metric and method."""
@@ -46,13 +46,13 @@ class Results(Board):
 
     def samples_frame(self) -> "pandas.DataFrame":
         """A row for each answer, with columns such as `scores.harmonic`."""
-        return exports.samples_frame(self.run)
+        return files.samples_frame(self.run)
 
     def differences(self) -> "pandas.DataFrame":
         """The paired difference, interval and p-values for every pair of ranked methods."""
         import pandas
 
-        return pandas.DataFrame(vars(each) for column in self.columns for each in self.paired(column))
+        return pandas.DataFrame(vars(each) for column in self.columns for each in column.differences)
 
     def select(
         self,
@@ -66,27 +66,43 @@ class Results(Board):
         """A part of the results, ranked afresh. Methods and metrics keep the order given."""
         if methods and reference and reference not in methods:
             methods = [*methods, reference]
-        run = select(self.run, reference, method=methods, model=models, task=tasks, concept=concepts)
+        run = _selected(self.run, reference, method=methods, model=models, task=tasks, concept=concepts)
         if metrics:
-            check_names("metric", metrics, (column.name for column in Board(run).columns))
+            _check_names("metric", metrics, (column.name for column in Leaderboard(run).columns))
         return Results(run, list(dict.fromkeys(metrics)) or self.metrics, methods or self.order, self.folders)
 
-    def print(self, console: Console | None = None) -> None:
-        tables = leaderboard_tables(self, per_model=False)
-        print_tables(console or Console(), tables, [caption(self.run), *notes(self)])
+    def trade_off(
+        self, effect: str | None = None, cost: str | None = None, tolerance: float | None = None
+    ) -> "Results":
+        """The same results, whose reports weigh this effect against this cost.
+
+        Each is a metric, or "task:metric". `tolerance` is how much worse than the reference row's
+        the cost may be in the table of methods at an equal cost.
+        """
+        results = Results(self.run, self.metrics, self.order, self.folders)
+        results._trade_off = trade_off_of(results, effect, cost, tolerance)
+        return results
+
+    def print(self, console: Console | None = None, everything: bool = False) -> None:
+        """Prints the result in brief, or every table and note."""
+        if everything:
+            print_everything(console or Console(), self, self._trade_off or trade_off_of(self))
+        else:
+            print_brief(console or Console(), self, self.folders)
 
     def save(self, folder: str | PathLike[str], parquet: bool = False, alpaca_eval: bool = False) -> None:
         """Writes the leaderboard, the page, and every figure and table as a file of its own."""
-        from harness.report.files import figure_files, leaderboard_files, table_files
-
-        folder = Path(folder)
-        storage.refuse_newer(folder)
-        if (folder / RUN).exists() and (self.metrics or storage.read_run(folder) != self.run):
+        folder, trade_off = Path(folder), self._trade_off or trade_off_of(self)
+        files.refuse_newer(folder)
+        if (folder / RUN).exists() and (self.metrics or files.read_run(folder) != self.run):
             raise SteerboardError(f"{folder} holds the reports of a whole run. Choose another folder.")
-        files: dict[str, str | bytes] = {**leaderboard_files(self), **table_files(self), **figure_files(self)}
-        files.update(exports.parquet_file(self.run) if parquet else {})
-        files.update(exports.alpaca_eval_files(self.run) if alpaca_eval else {})
-        storage.write_files(folder, files)
+        contents = files.table_and_figure_files(self, trade_off)
+        contents.update(files.leaderboard_files(self, trade_off))
+        if parquet:
+            contents.update(files.parquet_file(self.run))
+        if alpaca_eval:
+            contents.update(files.alpaca_eval_files(self.run))
+        files.write_files(folder, contents)
 
     def __repr__(self) -> str:
         console = Console(width=100, color_system=None, force_jupyter=False)
@@ -105,18 +121,16 @@ def publish(run: Run, folder: str | PathLike[str]) -> Results:
     folder, results = Path(folder), Results(run, folders=[Path(folder).resolve()])
     if not run.samples:
         raise SteerboardError(" ".join(["There is no answer to report.", *run.failures]))
-    files = storage.run_files(run)
-    if _up_to_date(folder, files):
+    contents = files.run_files(run)
+    if _up_to_date(folder, contents):
         stored = json.loads((folder / LEADERBOARD).read_bytes())
-        results.rows, results.averages = ([Row(**row) for row in stored[key]] for key in ("rows", "averages"))
+        results.rows = [LeaderboardRow(**row) for row in stored["rows"]]
+        results.averages = [LeaderboardRow(**row) for row in stored["averages"]]
         return results
-
-    from harness.report.files import leaderboard_files
-
-    storage.refuse_newer(folder)
-    files |= leaderboard_files(results)
-    stamp = _digest([files[name].encode() for name in (SAMPLES, RUN, *REPORTS)])
-    storage.write_files(folder, files | {STAMP: stamp})
+    files.refuse_newer(folder)
+    contents |= files.leaderboard_files(results, trade_off_of(results))
+    stamp = _digest([contents[name].encode() for name in (SAMPLES, RUN, *REPORTS)])
+    files.write_files(folder, contents | {STAMP: stamp})
     return results
 
 
@@ -127,18 +141,50 @@ def load(*folders: str | PathLike[str], force: bool = False) -> Results:
         raise SteerboardError("Name at least one results folder.")
     names = [resolved.name for resolved, _ in paths]
     labels = [name if names.count(name) == 1 else f"{name} {place}" for place, name in enumerate(names, 1)]
-    runs = [storage.read_run(path) for _, path in paths]
+    runs = [files.read_run(path) for _, path in paths]
     run = runs[0] if len(runs) == 1 else merge(dict(zip(labels, runs, strict=True)), force)
     return Results(run, folders=[resolved for resolved, _ in paths])
 
 
-def _up_to_date(folder: Path, files: dict[str, str]) -> bool:
+def _check_names(kind: str, chosen: Iterable[str], known: Iterable[str]) -> None:
+    known = set(known)
+    for name in chosen:
+        if name not in known:
+            raise SteerboardError(f"These results have no {kind} '{name}'. {did_you_mean(name, known)}")
+
+
+def _selected(run: Run, reference: str | None, **chosen: Sequence[str]) -> Run:
+    """`chosen` maps fields of a Sample to the values to keep. An empty list keeps all."""
+    samples, trials = run.samples, run.trials
+    for field, names in chosen.items():
+        _check_names(field, names, (getattr(sample, field) for sample in run.samples))
+        if names:
+            samples = [sample for sample in samples if getattr(sample, field) in names]
+            trials = [trial for trial in trials if getattr(trial, field, names[0]) in names]
+    if not samples:
+        raise SteerboardError("No answer matches all of these choices together.")
+    if reference is not None:
+        _check_names("method", [reference], (sample.method for sample in samples))
+    concepts = {sample.concept for sample in samples}
+    settings = {
+        model: {method: {c: used[c] for c in used if c in concepts} for method, used in methods.items()}
+        for model, methods in run.settings.items()
+    }
+    if chosen.get("concept") and len(concepts) < MIN_CONCEPTS:
+        run = replace(run, generalize="instructions")  # the caption says so
+    return replace(
+        run, samples=samples, trials=trials, settings=settings, reference=reference or run.reference
+    )
+
+
+def _up_to_date(folder: Path, run_files: dict[str, str]) -> bool:
     try:
         *contents, stamp = ((folder / name).read_bytes() for name in OUTPUTS)
     except OSError:
         return False
     return (
-        contents[:2] == [files[SAMPLES].encode(), files[RUN].encode()] and stamp == _digest(contents).encode()
+        contents[:2] == [run_files[SAMPLES].encode(), run_files[RUN].encode()]
+        and stamp == _digest(contents).encode()
     )
 
 

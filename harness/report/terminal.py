@@ -1,40 +1,215 @@
-"""Tables for the terminal. One that is too wide continues underneath."""
+"""What the terminal shows: the result in brief, every table, or what `steerboard plan` found."""
+
+import shlex
+import textwrap
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
 
 from rich import box
 from rich.cells import cell_len
 from rich.console import Console
+from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
-from harness.report.table import TIE, Cell, Table
-from harness.report.text import one_line
+from harness.report.captions import caption, explanations, failures, marked, notes, summary
+from harness.report.formats import Cell, Table
+from harness.report.tables import (
+    RANK,
+    TableColumn,
+    digits_for,
+    equal_cost_tables,
+    estimate_cell,
+    leaderboard_tables,
+    method_table,
+    rank_cell,
+    score_column,
+)
+from harness.report.text import DASH, counted, one_line
+from harness.report.trade_off import TradeOff
+from harness.stats.columns import AVERAGE
+from harness.stats.intervals import Estimate
+from harness.stats.leaderboard import Leaderboard, LeaderboardRow, headline
+from harness.stats.metrics import metric_of
+from harness.stats.power import MOST, POWER, SampleSize, sample_sizes
 
+WIDTH = 80  # of the brief table
 GAP = 2
-WIDEST = 24  # longer text folds
+WIDEST = 28  # longer text folds
+EXCERPT = 230  # characters of an answer
+ON_SAMPLE_SIZES = (
+    f"Each count is how many more, of that kind alone, give the paired test a power of {POWER:.0%} "
+    "if the true difference is the observed one. That difference is itself uncertain, so read the count as "
+    f'a rough guide. "Never" means that {MOST:,} more would not do.'
+)
 
 
-def print_tables(console: Console, tables: list[Table], sentences: list[str]) -> None:
+def print_brief(console: Console, board: Leaderboard, folders: Sequence[Path]) -> None:
+    """The result in a sentence, one table, a few answers, the failures, and where to find the rest."""
+    _say(console, summary(board), end="\n\n")
+    if board.main:
+        _print_table(console, _brief_table(board, min(console.width, WIDTH)))
+        _print_answers(console, board)
+    for failure in failures(board.run):
+        _say(console, failure, "red")
+    others = len(notes(board)) - len(board.run.failures)
+    rest = "Every score and interval" + (f", with {counted(others, 'note')}" if others else "")
+    paths = [
+        folder.relative_to(Path.cwd()) if folder.is_relative_to(Path.cwd()) else folder for folder in folders
+    ]
+    command = (
+        shlex.join(["steerboard", "report", *map(str, paths)]) if paths else "results.print(everything=True)"
+    )
+    console.print(_text(console, f"{rest}: {command}"), soft_wrap=True)  # unbroken, so that it can be copied
+
+
+def print_everything(console: Console, board: Leaderboard, trade_off: TradeOff | None) -> None:
+    _say(console, summary(board), end="\n\n")
+    tables = leaderboard_tables(board) + equal_cost_tables(board, trade_off)
     for table in tables:
-        console.print(Text(one_line(table.title), "bold"))
-        texts = [[_text(cell) for cell in row] for row in (table.folded_header(), *table.rows)]
-        widths = [min(WIDEST, max(map(_width, column))) + GAP for column in zip(*texts, strict=True)]
-        for columns in table.split(widths, console.width + GAP):
-            grid = Grid(box=box.SIMPLE_HEAD, padding=(0, GAP - 1, 0, 0), pad_edge=False, show_edge=False)
-            for column in columns:
-                grid.add_column(texts[0][column], max_width=WIDEST, overflow="fold")
-            for row in texts[1:]:
-                grid.add_row(*(row[column] for column in columns))
-            console.print(grid, "")
-        if table.caption:
-            console.print(Text(one_line(table.caption), "dim"), end="\n\n")
-    for sentence in sentences:
-        console.print(Text(one_line(sentence)))
+        _print_table(console, table)
+    for sentence in explanations(tables):
+        _say(console, sentence, "dim")
+    for sentence in ["", caption(board.run), *notes(board)]:
+        _say(console, sentence)
 
 
-def _text(cell: Cell) -> Text:
-    main = Text.assemble((one_line(cell.text), "bold" if cell.best else ""), TIE if cell.tied else "")
-    return Text("\n").join([main, *(Text(one_line(detail), "dim not bold") for detail in cell.details)])
+def print_sample_sizes(console: Console, board: Leaderboard) -> None:
+    """A table for each model and task whose headline has a tie."""
+    kinds = ["instructions", "concepts"] if board.run.generalize == "concepts" else ["instructions"]
+    header = [Cell(name) for name in ("Method", "Tied with", "Difference", *(f"More {k}" for k in kinds))]
+    found = [(column, sizes) for column in board.headlines if (sizes := sample_sizes(column))]
+    for column, sizes in found:
+        sizes.sort(key=lambda size: size.more_concepts or size.more_instructions or MOST)
+        title = marked(board.run, f"{column.task}: {column.model}, {column.name}")
+        _print_table(
+            console, Table("plan", title, header, [_size_row(size)[: len(header)] for size in sizes])
+        )
+    _say(console, ON_SAMPLE_SIZES if found else "No two ranked methods are tied.")
 
 
-def _width(text: Text) -> int:
-    return max(map(cell_len, text.plain.split("\n")))
+def _size_row(size: SampleSize) -> list[Cell]:
+    tie = size.difference
+    estimate = Estimate(tie.mean, tie.low, tie.high)
+    counts = (size.more_instructions, size.instructions), (size.more_concepts, size.concepts)
+    return [
+        Cell(tie.method),
+        Cell(tie.other),
+        estimate_cell(estimate, digits_for([estimate]), signed=True),
+        *(Cell("never" if more is None else f"{more:,}", (f"has {have:,}",)) for more, have in counts),
+    ]
+
+
+def _brief_table(board: Leaderboard, width: int) -> Table:
+    """A line for each method: its rank, its headline score with the interval, and the means that fit."""
+    main = board.main
+    heading, cells = score_column(board, main, is_headline=True)
+    for row in main:
+        cell = cells[row.method]
+        if row.low is not None and cell.details:  # the interval moves up beside the mean
+            cells[row.method] = replace(cell, text=f"{cell.text} {cell.details[0]}", details=cell.details[1:])
+    columns: list[TableColumn] = [(RANK, {row.method: rank_cell(row) for row in main})]
+    columns.append((replace(heading, details=_qualifiers(board, main, heading)), cells))
+    shown = [main]
+    for label, rows in _beside(board):
+        heading, cells = score_column(board, rows)
+        heading = replace(heading, text=label, details=_qualifiers(board, rows, heading, label))
+        column = heading, {method: replace(cell, details=()) for method, cell in cells.items()}
+        if sum(_widths(method_table(board, "", "", [*columns, column], [*shown, rows]))) - GAP > width:
+            break
+        columns.append(column)
+        shown.append(rows)
+    return replace(method_table(board, "", "", columns, shown), title="")
+
+
+def _beside(board: Leaderboard) -> list[tuple[str, list[LeaderboardRow]]]:
+    """What may stand beside the main score, by its heading: the other headlines, then its task's metrics."""
+    task, model = board.main[0].task, board.main[0].model
+    others = []
+    for name, models in board.grouped.items():
+        if name != task:
+            others.append((name, headline(models.get(model) or next(iter(models.values())))))
+        elif model == AVERAGE:
+            others += [(each.split("/")[-1], headline(models[each])) for each in models if each != AVERAGE]
+    metrics = board.grouped[task][model]
+    return others + [(name, metrics[name]) for name in list(metrics)[1:] if name != "arithmetic"]
+
+
+def _qualifiers(
+    board: Leaderboard, rows: list[LeaderboardRow], heading: Cell, label: str = ""
+) -> tuple[str, ...]:
+    """The small print of a heading in the brief table."""
+    row, metric = rows[0], metric_of(board.run, rows[0].metric)
+    qualifiers = [row.metric] if label not in ("", row.metric) else []
+    if row.model == AVERAGE:
+        qualifiers.append("average")
+    if metric.capability and row.reference:
+        qualifiers.append("change")
+    if heading.lower_first:
+        qualifiers.append("lower wins")
+    return tuple(qualifiers)
+
+
+def _print_answers(console: Console, board: Leaderboard) -> None:
+    """The best row's best answer, its median one, and one halfway between them."""
+    best = board.best(board.main)
+    if best is None:
+        return
+    own = [s for s in board.run.samples if (s.method, s.task) == (best.method, best.task) and s.answer]
+    scored = [(score, s) for s in own if (score := s.scores.get(best.metric)) is not None]
+    if not scored:
+        return
+    scored.sort(key=lambda pair: pair[0], reverse=metric_of(board.run, best.metric).higher_is_better)
+    _say(console, f"Answers of {best.method}, from its best to its median:", "bold")
+    several = len({sample.concept for sample in own}) > 1
+    for place in dict.fromkeys([0, len(scored) // 4, len(scored) // 2]):
+        score, sample = scored[place]
+        about = f"{sample.concept}; " if several else ""
+        question = textwrap.shorten(sample.instruction, EXCERPT // 2, placeholder=" ...")
+        _say(console, f"{question} ({about}{best.metric} {score:z.2f})", "dim")
+        answer = " ".join(sample.answer.split())
+        excerpt = answer if len(answer) <= EXCERPT else f"{answer[:EXCERPT]}..."
+        console.print(Padding(_text(console, excerpt), (0, 0, 0, 2), expand=False))
+    console.print()
+
+
+def _print_table(console: Console, table: Table) -> None:
+    """A table that is too wide continues underneath."""
+    if table.title:
+        _say(console, table.title, "bold")
+    texts = [[_cell_text(console, cell) for cell in row] for row in (table.folded_header(), *table.rows)]
+    for columns in table.split(_widths(table), console.width + GAP):
+        grid = Grid(box=box.SIMPLE_HEAD, padding=(0, GAP - 1, 0, 0), pad_edge=False, show_edge=False)
+        for column in columns:
+            grid.add_column(texts[0][column], max_width=WIDEST, overflow="fold")
+        for row in texts[1:]:
+            grid.add_row(*(row[column] for column in columns))
+        console.print(grid, "")
+    if table.caption:
+        _say(console, table.caption, "dim", end="\n\n")
+
+
+def _widths(table: Table) -> list[int]:
+    widths = []
+    for column in zip(table.folded_header(), *table.rows, strict=True):
+        longest = max(cell_len(one_line(line)) for cell in column for line in (cell.text, *cell.details))
+        widths.append(min(longest, WIDEST) + GAP)
+    return widths
+
+
+def _cell_text(console: Console, cell: Cell) -> Text:
+    details = [_text(console, detail, "dim not bold") for detail in cell.details]
+    return Text("\n").join([_text(console, cell.text, "bold" if cell.best else ""), *details])
+
+
+def _say(console: Console, sentence: str, style: str = "", end: str = "\n") -> None:
+    console.print(_text(console, sentence, style), end=end)
+
+
+def _text(console: Console, text: str, style: str = "") -> Text:
+    """Text without markup, in characters that the terminal's encoding has."""
+    text = one_line(text)
+    if console.options.ascii_only:
+        text = text.replace(DASH, "-").encode(console.encoding, "backslashreplace").decode(console.encoding)
+    return Text(text, style)

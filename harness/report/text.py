@@ -1,7 +1,12 @@
 """Turns names and numbers into text that is safe to show."""
 
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
+from dataclasses import is_dataclass
+from typing import Any
+
+DASH = "\N{EN DASH}"  # stands for a missing value, and between the ends of a range
 
 # Control codes, marks that reverse the reading order, and halves of surrogate pairs.
 UNPRINTABLE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff\ufffe\uffff]")
@@ -20,6 +25,13 @@ def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
+def listed(names: Sequence[str], noun: str, most: int = 5) -> str:
+    """The names as "a, b and c", or their count where they are too many."""
+    if len(names) > most:
+        return counted(len(names), noun)
+    return " and ".join(filter(None, [", ".join(names[:-1]), names[-1]]))
+
+
 def file_names(names: Iterable[str]) -> list[str]:
     """A distinct, harmless file name for each, on case-blind file systems too."""
     taken: dict[str, None] = {}
@@ -31,3 +43,16 @@ def file_names(names: Iterable[str]) -> list[str]:
             candidate = f"{stem}-{copies}"
         taken[candidate] = None
     return list(taken)
+
+
+def to_json(value: Any, indent: int | None = None) -> str:
+    """Strict JSON, in which NaN and infinity are null."""
+    try:
+        return json.dumps(value, indent=indent, default=_plain, allow_nan=False)
+    except ValueError:
+        finite = json.loads(json.dumps(value, default=_plain), parse_constant=lambda _: None)
+        return json.dumps(finite, indent=indent)
+
+
+def _plain(value: Any) -> Any:
+    return vars(value) if is_dataclass(value) else value.tolist()  # NumPy's numbers and arrays

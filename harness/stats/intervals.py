@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, replace
-from math import inf, isfinite, sqrt
+from math import hypot, inf, isfinite, sqrt
 from typing import NamedTuple
 
 import numpy as np
@@ -31,10 +31,13 @@ class Spread:
     units: float  # fewer than the clusters, where their sizes differ
     smallest: float  # of the units' own means
     largest: float
+    draws: float  # how many independent chances a rare outcome had to show up
+    seeds: int = 1
+    seed_margin: float = 0.0  # half the interval that the spread between seeds alone would give
 
     @property
     def constant(self) -> bool:
-        return self.largest - self.smallest < NOISE and self.variance < NOISE**2
+        return max(self.largest - self.smallest, sqrt(self.variance), self.seed_margin) < NOISE
 
 
 def interval(
@@ -64,17 +67,27 @@ def clustered(values: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> 
     # A cluster pulls the mean towards itself, and a large one more so. With equal sizes this is n / (n - 1).
     unbias = 1 / (1 - 2 * shares + shares @ shares) if len(shares) > 1 else 0
     variance = float((unbias * (shares * (means - mean)) ** 2).sum())
-    return Spread(mean, variance, units, float(means.min()), float(means.max()))
+    return Spread(
+        mean=mean,
+        variance=variance,
+        units=units,
+        smallest=float(means.min()),
+        largest=float(means.max()),
+        draws=units,
+    )
 
 
 def crossed(first: Spread, second: Spread, both: Spread) -> Spread:
     """Two-way clustering: each grouping's variance, less what the two count twice."""
+    units = min(first.units, second.units)
     return replace(
         first,
         variance=max(first.variance + second.variance - both.variance, first.variance, second.variance),
-        units=min(first.units, second.units),
+        units=units,
         smallest=min(first.smallest, second.smallest),
         largest=max(first.largest, second.largest),
+        # A rare outcome may belong to whole clusters or to single answers. Real scores lie in between.
+        draws=sqrt(units * both.units),
     )
 
 
@@ -100,11 +113,17 @@ def limits(spread: Spread, bounds: Bounds, rare: float = RARE) -> Estimate:
     if bounded:
         share = _unseen_share(spread, rare)
         reached += [mean + share * (bound - mean) for bound in (floor, ceiling)]
-    return Estimate(mean, float(max(min(reached), floor)), float(min(max(reached), ceiling)))
+    below = hypot(mean - min(reached), spread.seed_margin)
+    above = hypot(max(reached) - mean, spread.seed_margin)
+    return Estimate(mean, float(max(mean - below, floor)), float(min(mean + above, ceiling)))
 
 
 def _skewed(spread: Spread, open_ended: bool) -> list[float]:
-    """Clopper-Pearson over the observed range, at the number of coin flips that has this variance."""
+    """An interval that is longer on the side where the scores have their tail.
+
+    The units are treated as flips of a coin that shows the smallest or the largest of them. The number of
+    flips is chosen to give the observed variance, and the result is the exact (Clopper-Pearson) interval.
+    """
     from scipy.special import betaincinv
 
     above, below = spread.mean - spread.smallest, spread.largest - spread.mean
@@ -123,6 +142,6 @@ def _skewed(spread: Spread, open_ended: bool) -> list[float]:
 def _unseen_share(spread: Spread, rare: float) -> float:
     """How much of the population a sample of this size could have missed altogether."""
     if spread.constant:
-        return 1 - (ALPHA / 2) ** (1 / spread.units)
+        return 1 - (ALPHA / 2) ** (1 / spread.draws)
     fading = min(1.0, (1 - rare) ** spread.units / ALPHA)
-    return fading * (1 - ALPHA ** (1 / spread.units))
+    return fading * (1 - ALPHA ** (1 / spread.draws))

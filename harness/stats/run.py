@@ -6,6 +6,11 @@ from typing import Any, Literal
 from harness.records import FinishReason, Goal, Metric
 from harness.stats.sections import Section
 
+# Option -> the value used, tuned or given, with `absolute_strength`. Where seeds differ on an option,
+# its value is a list with an entry for each seed.
+Settings = dict[str, Any]
+SettingsByConcept = dict[str, Settings]
+
 
 @dataclass(frozen=True)
 class Sample:
@@ -66,16 +71,16 @@ class Run:
     judge: str  # its name, or "none"
     samples: list[Sample]  # the eval split alone, in the config's order
     trials: list[Trial] = field(default_factory=list)
-    # model -> method -> concept -> the values used, tuned or given, with `absolute_strength`
-    settings: dict[str, dict[str, dict[str, dict[str, Any]]]] = field(default_factory=dict)
+    settings: dict[str, dict[str, SettingsByConcept]] = field(default_factory=dict)  # by model and method
     generalize: Literal["instructions", "concepts"] = "instructions"
     notes: list[str] = field(default_factory=list)  # sentences to print under the table
     failures: list[str] = field(default_factory=list)  # rows that could not run, and why
-    # What two runs must share to be ranked together: judge, rubrics, decoding, and "split <task>".
+    # What two runs must share to be ranked together: "judge", "system prompt", "split TASK",
+    # "decoding TASK", "model TITLE" and "concept NAME".
     conditions: dict[str, Any] = field(default_factory=dict)
     # command, config, models, hashes, versions, hardware
     provenance: dict[str, Any] = field(default_factory=dict)
-    metrics: dict[str, Metric] = field(default_factory=dict)  # for scores beyond the built-in ones
+    metrics: dict[str, Metric] = field(default_factory=dict)  # as the tasks declare them
     headlines: dict[str, str] = field(default_factory=dict)  # task -> the metric that ranks its rows
     reference: str | None = None  # the method that others are compared with, normally the baseline
     audit: Audit | None = None

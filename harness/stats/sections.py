@@ -15,6 +15,9 @@ class Series:
     low: list[float | None] | None = None
     high: list[float | None] | None = None
     texts: list[str] | None = None  # written beside each point, or in each cell of a heatmap
+    x_low: list[float | None] | None = None  # intervals on `x`
+    x_high: list[float | None] | None = None
+    marked: list[bool] | None = None  # the points to ring, such as the value that tuning chose
 
 
 @dataclass(frozen=True)

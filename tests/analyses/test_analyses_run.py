@@ -13,7 +13,7 @@ from tiny import save_tiny
 import harness
 from harness.errors import SteerboardError
 from harness.records import CRITERIA
-from harness.report.files import leaderboard_files
+from harness.report.page import page
 
 JUDGE = """
 import os, zlib
@@ -103,8 +103,8 @@ def test_every_analysis_has_a_table_and_a_figure(results, run):
         *("failures", "failures-instructions", "layers"),
     ]
     assert all(section.rows and section.panels for section in run.sections)
-    page = leaderboard_files(results)["report.html"]
-    assert all(section.title in page for section in run.sections)
+    html = page(results)
+    assert all(section.title in html for section in run.sections)
 
 
 def test_norms_are_those_that_strengths_scale_by(run):

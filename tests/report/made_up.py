@@ -1,11 +1,15 @@
 """Runs with simulated ratings, for tests that need no model."""
 
+import io
 import random
 from itertools import product
 from statistics import harmonic_mean
 
+from rich.console import Console
+
 from harness.records import CRITERIA
-from harness.stats.run import Run, Sample, Trial
+from harness.report import files
+from harness.stats.run import CurvePoint, Run, Sample, Trial
 
 CHANCES = {"baseline": 0.0, "prompt": 0.55, "diffmean": 0.5, "random": 0.03}  # of showing the concept
 HOSTILE = (
@@ -19,6 +23,17 @@ HOSTILE = (
     '../"中" é\ud800',
     "{{ 7*7 }}\n<!--",
 )
+
+
+def printed(results, everything=True):
+    console = Console(file=io.StringIO(), width=80)
+    results.print(console, everything)
+    return console.file.getvalue()
+
+
+def stored(folder, run):
+    files.write_files(folder, files.run_files(run))
+    return folder
 
 
 def sample(method, instruction, scores, **fields):
@@ -66,3 +81,26 @@ def full_run(models=("tiny",), methods=CHANCES, concepts=("bees", "jazz"), instr
         "provenance": {"command": "steerboard run benchmarks.yaml", "versions": {"torch": "2.13.0"}},
     }
     return Run(**defaults | fields, samples=samples)
+
+
+def curve_run(**fields):
+    """Two methods at three strengths each, and two plain rows. Each has a set concept score and fluency."""
+    means = {"baseline": (0.0, 1.9), "prompt": (0.9, 1.85)}
+    curves = {}
+    for curve, points in {
+        "diffmean": {0.2: (0.4, 1.88), 0.4: (1.1, 1.7), 0.6: (1.7, 1.2)},
+        "sae": {0.2: (0.7, 1.6), 0.4: (1.3, 1.4), 0.6: (1.8, 0.8)},
+    }.items():
+        for strength, pair in points.items():
+            means[f"{curve} (strength {strength})"] = pair
+            curves[f"{curve} (strength {strength})"] = CurvePoint(curve, {"strength": strength})
+    samples = []
+    for place, (method, (concept, fluency)) in enumerate(means.items()):
+        for number in range(20):
+            noise = 0.1 * (-1) ** (number // (1 + place % 2))  # cancels in the mean
+            scores = {
+                "harmonic": concept * fluency / 2 + abs(noise),
+                "concept": concept + noise * bool(concept),
+            }
+            samples.append(sample(method, number, scores | {"fluency": fluency + noise}))
+    return Run(**{"judge": "local", "reference": "baseline", "curves": curves} | fields, samples=samples)

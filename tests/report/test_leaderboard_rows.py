@@ -2,13 +2,13 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from made_up import full_run, run_of, sample
+from made_up import full_run, printed, run_of, sample
 from scipy.stats import norm
 from sklearn.metrics import f1_score, roc_auc_score
 
 from harness.records import Metric
 from harness.report.results import Results
-from harness.stats.planning import plans_for
+from harness.stats.power import sample_sizes
 from harness.stats.run import Audit, Run
 
 
@@ -23,6 +23,54 @@ def ranks(run):
 def test_rank_counts_the_significantly_better():
     values = {"top": [2, 2, 1] * 10, "same": [2, 1, 2] * 10, "middle": [1, 0, 1] * 10, "none": [0] * 30}
     assert ranks(run_of(values)) == {"top": 1, "same": 1, "middle": 3, "none": 4}
+
+
+def test_a_rank_is_the_range_of_places_that_the_tests_leave_open():
+    values = {"top": [2, 2, 1] * 10, "same": [2, 1, 2] * 10, "middle": [1, 0, 1] * 10, "none": [0] * 30}
+    found = rows(run_of(values | {"nearly none": [0] * 29 + [1], "unscored": [None] * 30}))
+    ranges = [(row.rank, row.rank_worst) for row in found.values()]
+    assert ranges == [(1, 2), (1, 2), (3, 3), (4, 5), (4, 5), (None, None)]
+    assert (found["top"].ties, found["middle"].ties) == (["same"], [])
+
+
+def test_a_declared_headline_comes_first_and_ranks_the_rows():
+    run = full_run(headlines={"everyday": "rep3"})
+    assert [column.name for column in Results(run).columns][:3] == ["rep3", "harmonic", "concept"]
+    main = Results(run).main
+    assert main[0].metric == "rep3" and [row.mean for row in main] == sorted(row.mean for row in main)
+    assert Results(run).select(metrics=["fluency", "rep3"]).main[0].metric == "fluency"
+
+
+def seeded(values):
+    """A run from each method's scores under each seed."""
+    samples = [
+        sample(method, i, {"harmonic": value}, seed=seed)
+        for (method, seed), each in values.items()
+        for i, value in enumerate(each)
+    ]
+    return Run("local", samples, reference="baseline")
+
+
+def test_seeds_pool_into_one_row_and_pair_within_a_seed():
+    base = np.random.default_rng(0).uniform(0, 1.5, (3, 30))
+    values = {("baseline", seed): base[seed] for seed in range(3)}
+    found = rows(seeded(values | {("steered", seed): base[seed] + 0.1 for seed in (1, 2)}))
+    assert (found["baseline"].n, found["baseline"].mean) == (90, pytest.approx(base.mean()))
+    assert (found["steered"].difference, found["steered"].win_rate) == pytest.approx((0.1, 1))
+    assert (found["steered"].rank, found["baseline"].rank) == (1, 2)
+
+
+def test_a_gain_under_one_seed_of_three_is_not_significant():
+    base = np.random.default_rng(0).uniform(0, 1, 50)
+    values = {("baseline", seed): base for seed in range(3)}
+    steered = rows(seeded(values | {("steered", seed): base + (seed == 0) for seed in range(3)}))["steered"]
+    assert steered.difference_low < 0 and steered.low < base.mean() and steered.ties == ["baseline"]
+
+
+def test_rows_with_no_seed_in_common_still_pair_by_instruction():
+    base = np.random.default_rng(0).uniform(0, 1, 30)
+    found = rows(seeded({("baseline", 0): base, ("steered", 7): base + 0.1}))
+    assert found["steered"].difference == pytest.approx(0.1) and found["baseline"].rank == 2
 
 
 def test_pairing_finds_a_small_gain_under_overlapping_intervals():
@@ -103,7 +151,7 @@ def test_an_audit_reports_and_ranks_by_the_strong_judge():
     found = rows(run, "harmonic")
     assert [(row.mean, row.rank) for row in found.values()] == [(0, 2), (1, 1)]
     assert "gpt-oss" in found["fools"].judge and rows(run, "rep3")["fools"].mean == pytest.approx(0.1)
-    assert "prediction-powered inference from its ratings of 25%" in " ".join(repr(Results(run)).split())
+    assert "prediction-powered inference from its ratings of 25%" in " ".join(printed(Results(run)).split())
 
 
 def test_a_failing_strong_judge_costs_the_rank():
@@ -139,6 +187,14 @@ def test_detection_equals_scikit_learn_per_concept_then_averaged():
     assert [row.mean for row in found] == pytest.approx(np.mean(expected, axis=0))
 
 
+def test_a_task_names_its_own_aggregates_and_a_score_called_f1_is_a_mean():
+    samples = detections("probe", "bees", [0.1, 0.9, 0.6, 0.7], [0, 1, 1, 0])
+    metrics = {"area": Metric((0, 1), aggregate="auroc"), "balance": Metric((0, 1), aggregate="f1")}
+    found = Results(Run("none", samples, metrics=metrics, headlines={"detection": "balance"})).rows
+    assert [(row.metric, row.mean) for row in found] == [("balance", pytest.approx(0.8)), ("area", 0.75)]
+    assert rows(run_of({"a": [0.2, 0.4]}, "f1"))["a"].mean == pytest.approx(0.3)
+
+
 def test_a_perfect_detector_has_an_interval_and_beats_a_guess():
     labels = [0, 1] * 30
     guess = np.random.default_rng(0).random(60)
@@ -171,7 +227,7 @@ def test_detection_intervals_cover(shift):
 
 def plan_of(run):
     results = Results(run)
-    (plan,) = plans_for(results.columns[0], results.paired(results.columns[0]))
+    (plan,) = sample_sizes(results.columns[0])
     return plan
 
 

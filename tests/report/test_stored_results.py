@@ -1,22 +1,21 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 import pandas
 import pytest
-from made_up import full_run, run_of
+from made_up import curve_run, full_run, run_of, stored
 from typer import Typer
 from typer.testing import CliRunner
 
 from harness.cli.report import plan, report
 from harness.errors import SteerboardError
 from harness.records import Metric
-from harness.report import storage
+from harness.report import files
 from harness.report.results import OUTPUTS, load, publish
-from harness.stats.run import Audit
 from harness.stats.sections import Panel, Section, Series
 
 BANDED = Series("diffmean", [1, 2, 3], [1, 20, None], [0.5, 10, None], [2, 30, None])
@@ -48,11 +47,6 @@ def folder(published, tmp_path):
     return shutil.copytree(published, tmp_path / "results")
 
 
-def stored(folder, run):
-    storage.write_files(folder, storage.run_files(run))
-    return folder
-
-
 def command(*arguments):
     app = Typer()
     app.command()(report)
@@ -61,6 +55,8 @@ def command(*arguments):
 
 
 def test_the_files_keep_the_contract(published):
+    tex = (published / "leaderboard.tex").read_text()
+    assert tex.count("\\begin{table}") == tex.count("\\label{tab:leaderboard}") == 1
     assert sorted(path.name for path in published.iterdir()) == sorted(OUTPUTS)
     board = json.loads((published / "leaderboard.json").read_text())
     row = next(r for r in board["rows"] if (r["method"], r["metric"]) == ("diffmean", "harmonic"))
@@ -82,6 +78,7 @@ def test_the_files_keep_the_contract(published):
 def test_loading_gives_back_the_run_and_its_frames(published):
     results = load(published)
     assert results.run == RUN
+    assert results.select(methods=["prompt"]).folders == results.folders == [published]
     assert len(results.to_frame()) == 4 * 8 and len(results.differences()) == 6 * 8
     assert results.samples_frame()["scores.concept"].tolist() == [s.scores["concept"] for s in RUN.samples]
     assert "<table>" in results._repr_html_() and "<script" not in results._repr_html_()
@@ -118,7 +115,7 @@ def test_a_stale_output_is_written_again(tmp_path, damage):
 def test_a_failed_write_replaces_nothing(folder):
     before = {path: path.read_bytes() for path in folder.iterdir()}
     with pytest.raises(SteerboardError, match="Cannot write"):
-        storage.write_files(folder, {"leaderboard.md": "new", "report.html/inside": "a file is in the way"})
+        files.write_files(folder, {"leaderboard.md": "new", "report.html/inside": "a file is in the way"})
     assert before == {path: path.read_bytes() for path in folder.iterdir()}
 
 
@@ -166,86 +163,18 @@ def test_a_folder_without_results_is_named(tmp_path):
         load(tmp_path / "missing")
 
 
-def test_merging_pairs_the_methods_and_counts_a_shared_one_once(tmp_path):
-    mine, theirs = ([s for s in RUN.samples if s.method != left] for left in ("prompt", "random"))
-    merged = load(*(stored(tmp_path / n, replace(RUN, samples=s)) for n, s in (("a", mine), ("b", theirs))))
-    whole = load(stored(tmp_path / "whole", RUN))
-    outcome = [
-        {(r.method, r.metric): (r.n, r.rank, round(r.low, 9)) for r in x.rows} for x in (merged, whole)
-    ]
-    assert outcome[0] == outcome[1]
-    assert merged.run.trials == RUN.trials and list(merged.run.provenance) == ["a", "b"]
-
-
-def test_one_name_for_two_things_is_kept_apart(tmp_path):
-    first = stored(tmp_path / "layer10", RUN)
-    changed = [replace(s, answer="other") if s.method == "diffmean" else s for s in RUN.samples]
-    merged = load(first, stored(tmp_path / "layer20", replace(RUN, samples=changed)))
-    assert {row.method for row in merged.rows} == {
-        "baseline",
-        "prompt",
-        "random",
-        "diffmean",
-        "diffmean (layer20)",
-    }
-    assert merged.run.settings["tiny"]["diffmean (layer20)"]["bees"]["strength"] == 0.35
-
-
-@pytest.mark.parametrize(
-    ("key", "mine", "theirs", "message"),
-    [
-        (
-            "decoding",
-            {"temperature": 1.0},
-            {"temperature": 0.5},
-            "decoding.temperature: a has 1.0, and b has 0.5",
-        ),
-        ("rubrics", {"fluency": "ab12"}, {"fluency": "cd34"}, "rubrics.fluency"),
-        ("split everyday", "ab12", "cd34", "split everyday"),
-    ],
-)
-def test_runs_that_differ_are_refused_or_merged_with_a_note(tmp_path, key, mine, theirs, message):
-    folders = [
-        stored(tmp_path / n, run_of({n: [1]}, conditions={key: v})) for n, v in (("a", mine), ("b", theirs))
-    ]
-    with pytest.raises(SteerboardError, match=message):
-        load(*folders)
-    assert message in load(*folders, force=True).run.notes[0]
-
-
-@pytest.mark.parametrize(
-    "other",
-    [{"judge": "gpt-oss", "conditions": {}}, {"audit": Audit("gpt-oss", 0.1)}, {"conditions": {"judge": 2}}],
-)
-def test_judges_are_never_mixed(tmp_path, other):
-    run = run_of({"a": [1]}, conditions={"judge": 1})
-    with pytest.raises(SteerboardError, match="never mixes judges"):
-        load(stored(tmp_path / "a", run), stored(tmp_path / "b", replace(run, **other)), force=True)
-
-
-def test_one_judge_under_two_names_is_one_judge(tmp_path):
-    inline = replace(run_of({"a": [1]}, conditions={"judge": 1}), judge="owner/model")
-    filed = replace(run_of({"b": [1]}, conditions={"judge": 1}), judge="mine")
-    merged = load(stored(tmp_path / "a", inline), stored(tmp_path / "b", filed))
-    assert {(row.method, row.judge) for row in merged.rows} == {("a", "owner/model"), ("b", "owner/model")}
-
-
-def test_a_condition_that_one_run_lacks_is_noted(tmp_path):
-    known = stored(tmp_path / "ran", run_of({"a": [1]}, conditions={"decoding": {"temperature": 1}}))
-    merged = load(known, stored(tmp_path / "scored", run_of({"b": [1]})))
-    assert merged.run.notes == ["scored does not record its decoding, which may differ."]
-
-
 def test_the_report_command_writes_figures_tables_and_exports(folder):
     chosen = ["--method", "random", "--method", "diffmean", "--metric", "concept", "--metric", "rep3"]
     printed = command("report", folder, *chosen, "--reference", "prompt", "--parquet", "--alpaca-eval")
-    assert printed.index("random") < printed.index("diffmean") and "against prompt" in printed
+    assert printed.index("\nrandom") < printed.index("\ndiffmean") and "against prompt" in printed
     assert "baseline" not in printed and "harmonic" not in printed
     out = folder / "report"
     for name in ("leaderboard", "differences", "concept-fluency", "metrics-everyday", "norms"):
         for kind, start in (("svg", b"<?xml"), ("pdf", b"%PDF"), ("png", b"\x89PNG")):
             assert (out / f"figures/{name}.{kind}").read_bytes().startswith(start)
     assert (out / "tables/norms.csv").read_text() == "layer,norm\n0,1.5\n1,\n"
+    labels = {f.stem: re.findall(r"\\label\{tab:(.*?)\}", f.read_text()) for f in out.glob("tables/*.tex")}
+    assert labels == {name: [name] for name in labels} and "scores-everyday-tiny" in labels
     assert len(pandas.read_csv(out / "differences.csv")) == 3 * 2
     assert len(pandas.read_parquet(out / "answers.parquet")) == 120
     outputs = json.loads((out / "alpaca_eval/everyday-tiny-prompt-bees/model_outputs.json").read_text())
@@ -264,6 +193,31 @@ def test_the_report_command_writes_figures_tables_and_exports(folder):
 def test_a_mistyped_choice_gets_a_hint(published, arguments, message):
     with pytest.raises(SteerboardError, match=message):
         command("report", published, *arguments)
+
+
+def test_the_report_command_chooses_the_trade_off(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "FIGURE_FORMATS", ["svg"])  # the other two take seconds
+    folder = stored(tmp_path, curve_run())
+    printed = command("report", folder, "--metric", "concept", "--effect", "harmonic", "--tolerance", "0.55")
+    assert "at most 0.55 worse" in " ".join(printed.split())
+    table = pandas.read_csv(folder / "report/tables/equal-cost-tiny.csv")
+    assert table["Method"].tolist() == ["diffmean (strength 0.4)", "sae (strength 0.4)", "prompt", "baseline"]
+    assert "change in fluency from baseline" in (folder / "report/figures/trade-off.svg").read_text()
+
+
+def test_every_output_of_an_unfinished_run_says_so(tmp_path):
+    results = publish(run_of({"a": [1, 2], "b": [0, 1]}, reference="b", unfinished=True), tmp_path)
+    results.save(tmp_path / "report", alpaca_eval=True)
+    kinds = {".md", ".tex", ".csv", ".json", ".html", ".svg"}
+    texts = {path: path.read_text("utf-8") for path in tmp_path.rglob("*") if path.suffix in kinds}
+    assert (
+        len(texts) > 20 and [path for path, text in texts.items() if "unfinished" not in text.lower()] == []
+    )
+    assert json.loads(texts[tmp_path / "leaderboard.json"])["unfinished"] is True
+    assert all(
+        "unfinished" in text for text in (repr(results), results._repr_html_(), command("plan", tmp_path))
+    )
+    assert results.samples_frame()["unfinished"].all()
 
 
 def test_a_selection_never_overwrites_the_whole_leaderboard(folder):

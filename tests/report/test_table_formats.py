@@ -9,59 +9,39 @@ from xml.etree import ElementTree
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from made_up import HOSTILE, full_run, run_of, sample
+from made_up import HOSTILE, full_run, printed, run_of, sample
 from markdown_it import MarkdownIt
-from rich.console import Console
 
 from harness.records import Metric
-from harness.report import exports
-from harness.report.charts import charts
-from harness.report.figures import render
-from harness.report.latex import latex
-from harness.report.markdown import markdown
+from harness.report import files
+from harness.report.drawing import render
+from harness.report.figures import standard_figures
+from harness.report.formats import Cell, Table, csv_text, latex, markdown, table_csv
 from harness.report.results import Results
-from harness.report.spreadsheet import csv_text
-from harness.report.table import Cell, Table, strength_cell
-from harness.report.tables import leaderboard_tables
-from harness.report.text import file_names, one_line
+from harness.report.tables import leaderboard_tables, strength_cell
+from harness.report.text import DASH, file_names, one_line
 
 AWKWARD = Results(run_of({name: [0, 1, 2] for name in HOSTILE}, notes=list(HOSTILE)))
-
-
-def printed(results, **options):
-    console = Console(file=io.StringIO(), width=80, **options)
-    results.print(console)
-    return console.file.getvalue()
 
 
 def texts(cells):
     return [cell.text for cell in cells]
 
 
-def test_the_terminal_fits_80_columns_and_drops_nothing():
-    results = Results(
-        full_run(agreement={"concept": 0.81}, agreement_on="90 labels", failures=["sae: no such file"])
-    )
-    text = printed(results)
-    assert max(map(len, text.splitlines())) <= 80 and "…" not in text
-    assert all(f"[{row.low:.2f}, {row.high:.2f}]" in text for row in results.rows)
-    for fact in (
-        "Model: tiny",
-        "Judge: local",
-        "eval split",
-        "concepts fixed",
-        "concept 0.81, on 90 labels",
-        "25% of answers",
-        "sae: no such file",
-    ):
-        assert fact in " ".join(text.split())
-
-
-def test_the_best_is_bold_and_ties_are_marked():
+def test_ranks_are_ranges_and_only_the_best_headline_score_is_bold():
     values = {"second": [2, 1, 1] * 10, "none": [0] * 30, "first": [1, 2, 1.1] * 10}
     (table,) = leaderboard_tables(Results(run_of(values)))
-    marks = [(row[0].text, row[2].best, row[2].tied) for row in table.rows]
-    assert marks == [("first", True, True), ("second", False, True), ("none", False, False)]
+    marks = [(row[0].text, row[1].text, row[2].best) for row in table.rows]
+    assert marks == [("first", f"1{DASH}2", True), ("second", f"1{DASH}2", False), ("none", "3", False)]
+    table = leaderboard_tables(Results(full_run()))[0]
+    assert [column for row in table.rows for column, cell in enumerate(row) if cell.best] == [2]
+
+
+def test_csv_gives_a_mean_and_its_interval_unrounded():
+    results = Results(run_of({"a": [0, 1, 1], "b": [None] * 3}))
+    first, second = csv.DictReader(io.StringIO(table_csv(leaderboard_tables(results)[0])))
+    assert [float(first[f"harmonic{end}"]) for end in ("", " low", " high")] == list(results.rows[0].estimate)
+    assert (first["Rank"], second["Rank"], second["harmonic low"]) == ("1", "", "")
 
 
 def test_several_models_give_a_column_each_and_the_average():
@@ -70,8 +50,9 @@ def test_several_models_give_a_column_each_and_the_average():
     assert texts(overview.header) == ["Method", "gemma L10", "gemma L20", "Average"]
     for _, first, second, average in overview.rows:
         assert average.value == pytest.approx((first.value + second.value) / 2)
-    assert texts(gains.header) == texts(overview.header) and "share of concepts" in gains.caption
-    assert "by concept and by instruction" in " ".join(printed(Results(run)).split())
+    assert texts(gains.header) == texts(overview.header) and "share of concepts" in gains.header[1].meaning
+    assert all(cell.details[-1].startswith("rank ") for row in overview.rows for cell in row[1:])
+    assert "both the concepts and the instructions" in " ".join(printed(Results(run)).split())
     assert Results(run).select(concepts=["a"]).run.generalize == "instructions"
 
 
@@ -91,34 +72,9 @@ def test_a_narrow_interval_gets_more_decimals():
     assert table.rows[0][2].details == ("[0.0000, 0.0018]",)
 
 
-def test_only_whole_trials_of_the_chosen_settings_feed_the_curve():
-    run = full_run()
-    run.settings["tiny"]["diffmean"]["bees"]["layer"] = 12
-    strays = [
-        *(replace(trial, settings={"strength": 9}, partial=True) for trial in run.trials),
-        replace(
-            run.trials[0],
-            settings={"strength": 0.2, "layer": 3},
-            scores={"concept": [2] * 10, "fluency": [0] * 10},
-        ),
-        replace(run.trials[0], settings={"strength": 0.7}),  # one concept of two
-    ]
-    clean, mixed = (charts(Results(replace(run, trials=run.trials + more)))[2] for more in ([], strays))
-    assert clean == mixed
-    (line,) = clean.panels[0].series
-    concept = [value for t in run.trials if t.settings["strength"] == 0.5 for value in t.scores["concept"]]
-    assert line.texts == ["0.2", "0.35", "0.5"] and line.y[2] == pytest.approx(sum(concept) / 20)
-
-
-def test_the_terminal_shows_names_as_typed():
-    text = printed(AWKWARD)
-    assert "\x1b" not in text
-    assert all(one_line(name) in text for name in HOSTILE)
-
-
 @given(st.sampled_from(HOSTILE) | st.text("\\`*_[]()<>|&;~$#!-+=.1a \n", min_size=1))
 def test_markdown_renders_any_text_as_typed(text):
-    table = Table("title", [Cell("name"), Cell("other")], [[Cell(text), Cell("end")]])
+    table = Table("name", "title", [Cell("name"), Cell("other")], [[Cell(text), Cell("end")]])
     html = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(markdown([table], []))
     cells = [cell.split(">", 1)[1].split("</td>")[0] for cell in html.split("<td")[1:]]
     assert "<" not in cells[0]
@@ -133,23 +89,24 @@ def test_csv_defuses_formulas_and_leaves_numbers():
 
 
 def test_figures_show_names_as_typed():
-    section = charts(AWKWARD)[0]
+    section = standard_figures(AWKWARD)[0]
     svg, _, _ = render(section, section.panels, ["svg", "pdf", "png"])
     assert {one_line(name) for name in HOSTILE} <= set(ElementTree.fromstring(svg).itertext())
 
 
 def test_exports_stay_inside_their_folder_and_keep_the_text():
-    files = exports.alpaca_eval_files(AWKWARD.run)
-    assert len(files) == len(HOSTILE) and all(name.count("/") == 2 and ".." not in name for name in files)
+    names = files.alpaca_eval_files(AWKWARD.run)
+    assert len(names) == len(HOSTILE) and all(name.count("/") == 2 and ".." not in name for name in names)
     assert file_names(["A b", "a/b", "中"]) == ["a-b", "a-b-2", "unnamed"]
-    assert exports.parquet_file(AWKWARD.run)["answers.parquet"].startswith(b"PAR1")
+    assert files.parquet_file(AWKWARD.run)["answers.parquet"].startswith(b"PAR1")
 
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="run .ci/programs")
 def test_latex_compiles_within_the_page_and_shows_names_as_typed(tmp_path):
     many = Results(full_run(methods={f"method {k}": k / 20 for k in range(20)}, instructions=4))
     tables = [*leaderboard_tables(AWKWARD), *leaderboard_tables(many)]
-    (tmp_path / "tables.tex").write_text(latex(tables, "95% sure.", HOSTILE), encoding="utf-8")
+    source = "".join(latex(table, "95% sure.", HOSTILE) for table in tables)
+    (tmp_path / "tables.tex").write_text(source, encoding="utf-8")
     paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{tables}\end{document}"
     (tmp_path / "paper.tex").write_text(paper)
     command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]

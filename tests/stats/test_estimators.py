@@ -1,13 +1,14 @@
 """Paired tests, sampled concepts and prediction-powered inference, in seeded simulation."""
 
+from dataclasses import replace
 from itertools import combinations
 
 import numpy as np
 import pytest
 from scipy import stats
 
-from harness.stats.ranks import holm
-from harness.stats.scores import Estimator, Scores
+from harness.stats.columns import holm
+from harness.stats.estimator import Estimator, ItemScores
 
 RATINGS = Estimator((0, 2))
 
@@ -17,7 +18,16 @@ def grid(values, strong=np.nan):
     values = np.array(values, dtype=float).reshape(len(values), -1)
     instruction, concept = np.indices(values.shape).reshape(2, -1)
     strong = np.broadcast_to(strong, values.shape).ravel()
-    return Scores(np.arange(values.size), instruction, concept, values.ravel(), np.ones(values.size), strong)
+    ids, ones = np.arange(values.size), np.ones(values.size)
+    return ItemScores(
+        ids, instruction, concept, seed=0 * ids, value=values.ravel(), weight=ones, strong=strong
+    )
+
+
+def with_seeds(values):
+    """Scores from an array of seeds by instructions."""
+    seed, instruction = np.indices(values.shape).reshape(2, -1)
+    return replace(grid(values.ravel()), item=instruction, instruction=instruction, seed=seed)
 
 
 def coverage(estimates, truth):
@@ -77,6 +87,22 @@ def test_intervals_over_concepts_cover_where_fixed_ones_do_not(instructions, con
     assert coverage(map(Estimator((0, 2), over_concepts=True).mean, runs), 1) >= 0.93
     if instructions > concepts:
         assert coverage(map(RATINGS.mean, runs), 1) < 0.8
+
+
+@pytest.mark.parametrize("between_seeds", [0, 0.2, 1])
+def test_intervals_and_tests_hold_however_much_the_seeds_differ(between_seeds):
+    rng, estimator = np.random.default_rng(0), Estimator((None, None))
+    draws = [rng.normal(size=shape) for shape in ((500, 1, 40), (500, 3, 40), (500, 3, 1))]
+    contrasts = [
+        estimator.contrast(with_seeds(each)) for each in draws[0] + draws[1] + between_seeds * draws[2]
+    ]
+    assert coverage([contrast.estimate for contrast in contrasts], 0) >= 0.93
+    assert np.mean([contrast.p < 0.05 for contrast in contrasts]) <= 0.07
+
+
+def test_seeds_that_agree_give_the_interval_of_one():
+    values = np.random.default_rng(0).choice(3, 30).astype(float)
+    assert RATINGS.mean(with_seeds(np.tile(values, (3, 1)))) == pytest.approx(RATINGS.mean(grid(values)))
 
 
 def test_win_rates_count_items_or_concepts_and_ties_as_half():

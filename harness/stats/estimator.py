@@ -1,4 +1,4 @@
-"""One leaderboard cell's scores as arrays, and the means, differences and win rates that follow."""
+"""A method's scores as arrays, and the means, paired differences and win rates that follow."""
 
 from dataclasses import dataclass, fields, replace
 from math import sqrt
@@ -22,12 +22,13 @@ MIN_DIFFERING = 6  # fewer units than this all point one way by chance more than
 
 
 @dataclass(frozen=True)
-class Scores:
-    """An entry per item: one model's answers to one instruction for one concept, averaged."""
+class ItemScores:
+    """An entry per item: one model's answers to one instruction for one concept and seed, averaged."""
 
-    item: np.ndarray  # ids that the whole run shares, so that two methods pair up
+    item: np.ndarray  # ids that the whole run shares, so that two methods pair up; the same for all seeds
     instruction: np.ndarray
     concept: np.ndarray
+    seed: np.ndarray
     value: np.ndarray
     weight: np.ndarray
     strong: np.ndarray  # the strong judge's value, or NaN
@@ -35,25 +36,29 @@ class Scores:
     def __len__(self) -> int:
         return len(self.item)
 
-    def __getitem__(self, chosen: np.ndarray) -> "Scores":
-        return Scores(*(getattr(self, column.name)[chosen] for column in fields(self)))
+    def __getitem__(self, chosen: np.ndarray) -> "ItemScores":
+        return ItemScores(*(getattr(self, column.name)[chosen] for column in fields(self)))
 
-    def __sub__(self, other: "Scores") -> "Scores":
-        """The differences on the items that both have."""
-        _, mine, theirs = np.intersect1d(self.item, other.item, assume_unique=True, return_indices=True)
-        a, b = self[mine], other[theirs]
+    def __sub__(self, other: "ItemScores") -> "ItemScores":
+        """The differences on the items that both have, within a seed."""
+        a, b = self, other
+        if not np.intersect1d(a.seed, b.seed).size:  # then the first seed of each pair up, and so on
+            a, b = (replace(each, seed=np.unique(each.seed, return_inverse=True)[1]) for each in (a, b))
+        keys = both(a.seed, a.item), both(b.seed, b.item)
+        _, mine, theirs = np.intersect1d(*keys, assume_unique=True, return_indices=True)
+        a, b = a[mine], b[theirs]
         weight = np.minimum(a.weight, b.weight)
         return replace(a, value=a.value - b.value, strong=a.strong - b.strong, weight=weight)
 
     @staticmethod
-    def pooled(parts: list["Scores"]) -> "Scores":
-        """Scores whose mean is the average of the parts' means."""
+    def pooled(parts: list["ItemScores"]) -> "ItemScores":
+        """ItemScores whose mean is the average of the parts' means."""
         parts = [replace(part, weight=part.weight / part.weight.sum()) for part in parts]
-        return Scores(
-            *(np.concatenate([getattr(p, column.name) for p in parts]) for column in fields(Scores))
+        return ItemScores(
+            *(np.concatenate([getattr(p, column.name) for p in parts]) for column in fields(ItemScores))
         )
 
-    def audited(self) -> "Scores":
+    def audited(self) -> "ItemScores":
         """The strong judge's values alone."""
         return replace(self, value=self.strong)[np.isfinite(self.strong)]
 
@@ -61,10 +66,26 @@ class Scores:
         return clustered(self.value, self.weight, clusters)
 
     def spread(self, over_concepts: bool) -> Spread:
-        if not over_concepts:
-            return self.by(self.instruction)
-        both = self.concept << 32 | self.instruction
-        return crossed(self.by(self.instruction), self.by(self.concept), self.by(both))
+        spread = self.by(self.instruction)
+        if over_concepts:
+            spread = crossed(spread, self.by(self.concept), self.by(both(self.concept, self.instruction)))
+        seeds = len(np.unique(self.seed))
+        if seeds == 1:
+            return spread
+        return replace(spread, seeds=seeds, seed_margin=critical(seeds) * sqrt(self._seed_variance(seeds)))
+
+    def _seed_variance(self, seeds: int) -> float:
+        """The variance between the seeds' means, less the part that the instructions already count."""
+        _, item = np.unique(self.item, return_inverse=True)
+        item_means = np.bincount(item, self.weight * self.value) / np.bincount(item, self.weight)
+        residuals = replace(self, value=self.value - item_means[item])
+        noise = residuals.by(both(self.seed, self.instruction)).variance * seeds / (seeds - 1)
+        return max(residuals.by(self.seed).variance - noise, 0.0)
+
+
+def both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """An id for each pair of ids."""
+    return first << 32 | second
 
 
 class Contrast(NamedTuple):
@@ -81,10 +102,10 @@ class Estimator:
     audited: bool = False  # estimate the strong judge's mean
     rare: float = RARE
 
-    def mean(self, scores: Scores) -> Estimate:
+    def mean(self, scores: ItemScores) -> Estimate:
         return self._estimate(scores, paired=False)
 
-    def contrast(self, differences: Scores) -> Contrast:
+    def contrast(self, differences: ItemScores) -> Contrast:
         """The paired t-test, on the interval's own margin so that the two agree."""
         from scipy.special import stdtr
 
@@ -95,14 +116,17 @@ class Estimator:
         all_one_way = min(1.0, 2.0 ** (1 - differing))  # the sign test's smallest p-value
         if low is None or high is None:
             return Contrast(estimate, all_one_way)
-        units = self.observed(differences).spread(self.over_concepts).units
         margin = max(mean - low if mean > 0 else high - mean, NOISE)
+        spread = self.observed(differences).spread(self.over_concepts)
+        # Satterthwaite's: the more of the margin that the few seeds cause, the heavier the tails.
+        share = min(spread.seed_margin / margin, 1) ** 2
+        units = 1 + 1 / ((1 - share) ** 2 / max(spread.units - 1, 1) + share**2 / max(spread.seeds - 1, 1))
         p = 2 * float(stdtr(max(units - 1, 1), -abs(mean) / margin * critical(units)))
         if differing < MIN_DIFFERING:
             return Contrast(Estimate(mean, min(low, 0.0), max(high, 0.0)), max(p, all_one_way))
         return Contrast(estimate, p)
 
-    def win_rate(self, differences: Scores, by_concept: bool) -> Estimate:
+    def win_rate(self, differences: ItemScores, by_concept: bool) -> Estimate:
         """The share of items, or of concepts, on which the difference is positive. A tie counts half."""
         observed = self.observed(differences)
         if not len(observed):
@@ -114,21 +138,21 @@ class Estimator:
         wins = replace(observed, value=0.5 + np.sign(gain.round(9)) / 2)
         return limits(wins.spread(self.over_concepts), (0, 1))
 
-    def observed(self, scores: Scores) -> Scores:
+    def observed(self, scores: ItemScores) -> ItemScores:
         return scores.audited() if self.audited else scores
 
-    def differing(self, differences: Scores) -> int:
+    def differing(self, differences: ItemScores) -> int:
         """On how many sampling units the two methods differ at all."""
         changed = differences[(abs(differences.value) > NOISE) | (abs(differences.strong) > NOISE)]
         groupings = [changed.instruction, changed.concept] if self.over_concepts else [changed.instruction]
         return min(len(np.unique(ids)) for ids in groupings)
 
-    def _estimate(self, scores: Scores, paired: bool) -> Estimate:
+    def _estimate(self, scores: ItemScores, paired: bool) -> Estimate:
         observed = self.observed(scores)
         if not len(observed):
             return Estimate()
         direct = self._limits(observed.spread(self.over_concepts), paired)
-        return self._powered(scores, direct, paired) if len(observed) < len(scores) else direct
+        return self._prediction_powered(scores, direct, paired) if len(observed) < len(scores) else direct
 
     def _limits(self, spread: Spread, paired: bool) -> Estimate:
         if not paired:
@@ -144,20 +168,21 @@ class Estimator:
         floor, ceiling = self.bounds
         return (None, None) if floor is None or ceiling is None else (floor - ceiling, ceiling - floor)
 
-    def _powered(self, scores: Scores, direct: Estimate, paired: bool) -> Estimate:
+    def _prediction_powered(self, scores: ItemScores, direct: Estimate, paired: bool) -> Estimate:
         """Prediction-powered inference: the cheap judge's mean, plus its mean error on the audited share.
 
         On the share that was not audited, the variance of that error stands in for the strong judge's
         variance over instructions. Each side's margins combine as variances do, which keeps their skew.
         """
         strong = scores.audited()
-        errors = replace(scores, strong=scores.strong - scores.value).audited().spread(over_concepts=False)
-        mean = float(np.average(scores.value, weights=scores.weight)) + errors.mean
+        errors = replace(strong, value=strong.value - scores.value[np.isfinite(scores.strong)])
+        error_spread = errors.by(errors.instruction)
+        mean = float(np.average(scores.value, weights=scores.weight)) + error_spread.mean
         rest = 1 - strong.weight.sum() / scores.weight.sum()
         parts = (
             direct,
-            self._limits(strong.spread(over_concepts=False), paired),
-            limits(errors, self._either_way(), rare=1 if paired else self.rare),
+            self._limits(strong.by(strong.instruction), paired),
+            limits(error_spread, self._either_way(), rare=1 if paired else self.rare),
         )
         ends = np.array(parts, dtype=float)
         if np.isnan(ends).any():

@@ -6,17 +6,16 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from harness.stats.columns import Column
+from harness.stats.columns import Column, Difference
+from harness.stats.estimator import MIN_DIFFERING
 from harness.stats.intervals import ALPHA, NOISE, critical
-from harness.stats.ranks import Difference
-from harness.stats.scores import MIN_DIFFERING
 
 POWER = 0.8
-MOST = 1_000_000  # a plan that needs more is no plan
+MOST = 1_000_000  # needing more than this counts as never
 
 
 @dataclass(frozen=True)
-class Plan:
+class SampleSize:
     """How many more are needed, of either kind alone. None where no number would do."""
 
     difference: Difference
@@ -26,18 +25,18 @@ class Plan:
     more_concepts: int | None
 
 
-def plans_for(column: Column, differences: list[Difference]) -> list[Plan]:
-    """A plan for each tied pair, if its true difference is the observed one."""
-    alpha = ALPHA / max(len(differences), 1)  # the strictest step of Holm's correction
-    return [_plan(column, each, alpha) for each in differences if each.better is None]
+def sample_sizes(column: Column) -> list[SampleSize]:
+    """The data that each tied pair needs, if its true difference is the observed one."""
+    alpha = ALPHA / max(len(column.differences), 1)  # the strictest step of Holm's correction
+    return [_sample_size(column, each, alpha) for each in column.differences if each.better is None]
 
 
-def _plan(column: Column, tie: Difference, alpha: float) -> Plan:
+def _sample_size(column: Column, tie: Difference, alpha: float) -> SampleSize:
     estimator = column.estimator
-    paired = column.cells[tie.method].scores - column.cells[tie.other].scores
+    paired = column.paired(tie.method, tie.other)
     instructions, concepts = len(np.unique(paired.instruction)), len(np.unique(paired.concept))
     if tie.mean is None or tie.low is None or tie.high is None or abs(tie.mean) < NOISE:
-        return Plan(tie, instructions, concepts, None, None)
+        return SampleSize(tie, instructions, concepts, None, None)
 
     observed = estimator.observed(paired)
     whole, gap = observed.spread(estimator.over_concepts), abs(tie.mean)
@@ -50,6 +49,7 @@ def _plan(column: Column, tie: Difference, alpha: float) -> Plan:
     def separates(growth: float, shrinking: float, units: float) -> bool:
         share = min(shrinking / whole.variance, 1) if whole.variance > NOISE**2 else 1
         left = variance * (1 - share + share / growth)
+        left += (whole.seed_margin / critical(units)) ** 2  # only more seeds would shrink this part
         needed = critical(units, alpha) + critical(units, 2 * (1 - POWER))
         return growth >= least_growth and gap >= needed * left**0.5
 
@@ -62,7 +62,7 @@ def _plan(column: Column, tie: Difference, alpha: float) -> Plan:
 
     sampled = estimator.over_concepts
     more_concepts = _fewest(concepts, with_concepts) if sampled else None
-    return Plan(tie, instructions, concepts, _fewest(instructions, with_instructions), more_concepts)
+    return SampleSize(tie, instructions, concepts, _fewest(instructions, with_instructions), more_concepts)
 
 
 def _fewest(have: int, enough: Callable[[float], bool]) -> int | None:
