@@ -2,23 +2,27 @@
 
 import gc
 import math
+import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field, field_validator
+from pydantic import Field, ValidationInfo, field_validator
 
 from harness.config.decoding import Decoding
 from harness.config.models import ModelSpec
 from harness.engine.request import Continuation, Request
 from harness.errors import SteerboardError
 from harness.judges.judge import Criterion, JudgeSettings, Writer, digest, judge_kind
-from harness.judges.rubrics import Rubrics
+from harness.judges.rubrics import Rubric, Rubrics, read_rubric
 from harness.judges.scorer import Scorer
-from harness.records import CRITERIA, Answer, Item, Score
+from harness.records import CRITERIA, Answer, Concept, Item, Score
 
 LEAD = "Rating: [["  # the reply is begun for the model, which then has only a digit to choose
+NUMBER_TOKENS, PATTERN_TOKENS = 12, 512  # the longest reply to a rubric with a scale of its own
+TOO_LONG = Score(None, "the rubric and the answer do not fit in the judge's context")
 
 
 @judge_kind("model")
@@ -30,17 +34,26 @@ class ChatModel(JudgeSettings):
 
     @field_validator("model")
     @classmethod
-    def _without_thinking(cls, spec: ModelSpec) -> ModelSpec:
-        return spec.model_copy(
-            update={"chat_template_args": {"enable_thinking": False} | spec.chat_template_args}
-        )
+    def _pinned(cls, spec: ModelSpec) -> ModelSpec:
+        revision = _commit(spec.name, "config.json", spec.revision)
+        arguments = {"enable_thinking": False} | spec.chat_template_args
+        return spec.model_copy(update={"revision": revision, "chat_template_args": arguments})
 
     @field_validator("cuts")
     @classmethod
-    def _in_order(cls, cuts: dict[str, tuple[float, float]]) -> dict[str, tuple[float, float]]:
+    def _usable(cls, cuts: dict[str, tuple[float, float]], info: ValidationInfo) -> dict[str, Any]:
         if any(low > high for low, high in cuts.values()):
             raise ValueError("give the lower cut first")
+        for criterion in cuts if "rubrics" in info.data else ():
+            if not read_rubric(getattr(info.data["rubrics"], criterion)).scale.is_default:
+                raise ValueError(
+                    f"cuts are for ratings of 0, 1 or 2, and the {criterion} rubric has its own scale"
+                )
         return cuts
+
+    @cached_property
+    def adapter_revision(self) -> str | None:
+        return self.model.adapter and _commit(self.model.adapter, "adapter_config.json", None)
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:
@@ -53,7 +66,7 @@ class ChatModel(JudgeSettings):
         return {
             "model": spec.title,
             **spec.model_dump(include={"revision", "dtype", "chat_template_args"}),
-            "files": digest(repr([spec.name, spec.adapter, stamps])),
+            "files": digest(repr([spec.name, self.adapter_revision or spec.adapter, stamps])),
         }
 
     @cached_property
@@ -62,7 +75,9 @@ class ChatModel(JudgeSettings):
         from harness.engine.backend import open_backend
         from harness.model.loading import load_model
 
-        model = load_model(self.model, system_prompt="", steered=False)
+        model = load_model(
+            self.model, system_prompt="", adapter_revision=self.adapter_revision, steered=False
+        )
         return model, open_backend(model.module, model.stop_tokens)
 
     def identity(self) -> dict[str, Any]:
@@ -79,12 +94,32 @@ class ChatModel(JudgeSettings):
         return ChatWriter(self)
 
 
+def _commit(name: str, file: str, revision: str | None) -> str | None:
+    """The commit of a hub model's downloaded copy. The hub is asked only if there is no copy yet."""
+    if Path(name).is_absolute() or re.fullmatch(r"[0-9a-f]{40}", revision or ""):
+        return revision
+    from huggingface_hub import hf_hub_download, try_to_load_from_cache
+
+    try:
+        path = try_to_load_from_cache(name, file, revision=revision)
+        return Path(
+            path if isinstance(path, str) else hf_hub_download(name, file, revision=revision)
+        ).parent.name
+    except (OSError, ValueError):  # loading the model says why; a dry run needs no network
+        return revision
+
+
 class DigitScorer(Scorer):
+    """Weighs the digits 0, 1 and 2. Under a rubric with another scale, it reads the model's greedy reply."""
+
     def __init__(self, name: Any, judge: ChatModel) -> None:
         self.name, self.judge, self.cuts = name, judge, judge.cuts.get(name)
 
     def key(self, answer: Answer) -> Any:
-        return [self.judge.fingerprint, self.cuts, self.judge.rubrics.prompt(self.name, answer)]
+        return [self.judge.fingerprint, self.cuts, *self._rubric(answer.concept).key(answer)]
+
+    def check(self, concept: Concept) -> None:
+        self._rubric(concept)
 
     def prepare(self) -> None:
         from harness.model.loading import describe
@@ -92,9 +127,40 @@ class DigitScorer(Scorer):
         describe(self.judge.model)  # finds a wrong name, and leaves the memory to the steered model
 
     def score(self, answers: Sequence[Answer]) -> Iterator[tuple[int, Score]]:
+        is_digit = [self._rubric(answer.concept).scale.is_default for answer in answers]
+        for rate, wanted in ((self._weigh_digits, True), (self._read_replies, False)):
+            indices = [index for index in range(len(answers)) if is_digit[index] == wanted]
+            if indices:
+                for place, score in rate([answers[index] for index in indices]):
+                    yield indices[place], score
+
+    def _rubric(self, concept: Concept) -> Rubric:
+        return self.judge.rubrics.find(self.name, concept)
+
+    def _read_replies(self, answers: Sequence[Answer]) -> Iterator[tuple[int, Score]]:
+        model, engine = self.judge.loaded
+        asked, requests = [], []
+        for index, answer in enumerate(answers):
+            rubric = self._rubric(answer.concept)
+            lead = LEAD if rubric.scale.reply == "rating" and not rubric.scale.pattern else ""
+            room = PATTERN_TOKENS if rubric.scale.pattern else NUMBER_TOKENS
+            prompt = model.chat.prompt("", rubric.prompt(answer), final=True) + model.chat.encode(lead)
+            if len(prompt) + room > model.context:
+                yield index, TOO_LONG
+                continue
+            asked.append((index, rubric.scale, lead))
+            requests.append(Request(prompt, Decoding(max_new_tokens=room, temperature=0)))
+        for done in engine.generate(requests):
+            index, scale, lead = asked[done.index]
+            reply = lead + model.tokenizer.decode(list(done.tokens), skip_special_tokens=True)
+            # The last line of a reply that was cut off may end within its number.
+            whole = reply if lead or done.finish_reason == "stop" else reply.rpartition("\n")[0]
+            yield index, replace(scale.read(whole), trace=reply)
+
+    def _weigh_digits(self, answers: Sequence[Answer]) -> Iterator[tuple[int, Score]]:
         for index, chances in self.probabilities(answers):
             if chances is None:
-                yield index, Score(None, "the rubric and the answer do not fit in the judge's context")
+                yield index, TOO_LONG
                 continue
             rating = (
                 sum(expected(chances) >= cut for cut in self.cuts)
@@ -115,7 +181,12 @@ class DigitScorer(Scorer):
             raise SteerboardError(f"{self.judge.model.title} cannot judge: its digits are not single tokens")
         prompts = {}
         for index, answer in enumerate(answers):
-            prompt = model.chat.prompt("", self.judge.rubrics.prompt(self.name, answer), final=True) + lead
+            rubric = self._rubric(answer.concept)
+            if not rubric.scale.is_default:
+                raise SteerboardError(
+                    f"the {self.name} rubric has its own scale, so it has no digits to weigh"
+                )
+            prompt = model.chat.prompt("", rubric.prompt(answer), final=True) + lead
             if len(prompt) < model.context:
                 prompts[index] = prompt
             else:

@@ -1,182 +1,252 @@
 """Many chat completions at once from an OpenAI-compatible server, on a background event loop."""
 
 import asyncio
+import json
 import os
 import threading
+import time
 from collections.abc import Coroutine
 from concurrent.futures import Future
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
 
 from harness.errors import SteerboardError
-from harness.judges.rubrics import split_thinking
+from harness.judges.pacing import Pacer
+from harness.judges.replies import Fault, Reply, read_response, retry_after
+from harness.progress import say
 
-if TYPE_CHECKING:
-    from harness.judges.endpoint import Endpoint
-
-LONGEST_STREAK = 500  # of failures, from a server that has worked before
+FIRST_WAIT, LONGEST_WAIT = 0.5, 8.0  # seconds before a request's next attempt, where the server names none
+QUIET_SECONDS = 3.0  # of an outage, before it is announced
+GRACE_SECONDS = 5.0  # for replies in flight, when a client that has met no fatal fault is closed
+POLL_SECONDS = 0.05
+FEW = 3  # one answer's three requests may all fail for the sake of its text
 
 Result = TypeVar("Result")
 
 
 @dataclass(frozen=True)
-class Reply:
-    text: str = ""
-    thinking: str = ""
-    cut_off: bool = False
-    failure: str | None = None  # why there is no text; a later request may succeed
+class Server:
+    """Where requests go and how hard they try. The judge's settings of these names describe them."""
+
+    url: str
+    model: str
+    api_key_env: str | None
+    concurrency: int
+    retries: int
+    timeout: float
+    patience: float
 
 
 class Client:
-    def __init__(self, endpoint: "Endpoint") -> None:
-        self.endpoint = endpoint
-        self._loop: asyncio.AbstractEventLoop | None = None
+    """`run` and `close` are for other threads. Everything else happens on the client's own."""
+
+    def __init__(self, server: Server) -> None:
+        self.server = server
+        self.unanswered = 0  # calls of `ask` that have not returned
+        self._pacer = Pacer()
+        self._newest_answered = 0  # by the pacer's numbers
+        self._thread: threading.Thread | None = None
 
     def run(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
         try:
-            return asyncio.run_coroutine_threadsafe(work, self._loop or self._open())
+            if self._thread is None:
+                self._open()
+            return asyncio.run_coroutine_threadsafe(work, self._loop)
         except BaseException:
             work.close()
             raise
 
     def close(self) -> None:
-        """Returns at once; the loop's thread cancels what is in flight."""
-        if self._loop:
-            self._loop.call_soon_threadsafe(self._closing.set)
-            self._loop = None
+        """Sends nothing more, waits for replies in flight, and returns once every future is settled."""
+        if self._thread is None:
+            return
+        thread, self._thread = self._thread, None
+        self._loop.call_soon_threadsafe(self._closing.set)
+        try:
+            self._closed.wait()
+        finally:  # Ctrl-C ends the wait for replies
+            self._is_abandoned = True
+            thread.join()
 
-    def _open(self) -> asyncio.AbstractEventLoop:
-        self._key = self._read_key()
-        self._api = api = _connect(self.endpoint, self._key)
-        self._slots = asyncio.Semaphore(self.endpoint.concurrency)
-        self._closing = closing = asyncio.Event()
+    def _open(self) -> None:
+        import httpx2
+
+        self._key = _read_key(self.server)
+        self._http = httpx2.AsyncClient(
+            base_url=self.server.url,
+            headers={"Authorization": f"Bearer {self._key}"} if self._key else {},
+            timeout=httpx2.Timeout(self.server.timeout, connect=5),
+            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=self.server.concurrency),
+            follow_redirects=True,
+        )
+        self._slots = asyncio.Semaphore(self.server.concurrency)
+        self._turn = asyncio.Lock()
+        self._closing, self._closed = asyncio.Event(), threading.Event()
+        self._is_abandoned = False
         self._fatal: str | None = None
-        self.has_worked = False
-        self._failures_left = max(2 * self.endpoint.concurrency, 16)
-        self._loop = loop = asyncio.new_event_loop()
+        self._in_flight = self._newest_sent = 0
+        self._failing: set[str] = set()  # the prompts that have failed since the last reply
+        self._stalled_since: float | None = None
+        self._is_stall_announced = False
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._serve, daemon=True)
+        self._thread.start()
 
-        def serve() -> None:
-            with asyncio.Runner(loop_factory=lambda: loop) as runner:
-                runner.run(_close_when(closing, api))
+    def _serve(self) -> None:
+        try:
+            with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+                runner.run(self._until_closed())
+        finally:
+            self._closed.set()
 
-        threading.Thread(target=serve, daemon=True).start()
-        return loop
-
-    def _read_key(self) -> str:
-        variable = self.endpoint.api_key_env
-        key = os.environ.get(variable, "").strip() if variable else ""
-        if variable and not key:
-            raise SteerboardError(
-                f"{self.endpoint.model} at {self.endpoint.url} needs a key. Run `export {variable}=YOUR_KEY` "
-                "and try again, or choose the judge `local`, which needs none."
-            )
-        if not (key.isascii() and key.isprintable()):
-            raise SteerboardError(f"{variable} holds a line break or a character that no key has")
-        return key
+    async def _until_closed(self) -> None:
+        await self._closing.wait()
+        deadline = time.monotonic() + (self.server.timeout if self._fatal else GRACE_SECONDS)
+        if self._in_flight:
+            say(f"Waiting for {self._in_flight} replies that are already paid for. Ctrl-C drops them.")
+        while self._in_flight and time.monotonic() < deadline and not self._is_abandoned:
+            await asyncio.sleep(POLL_SECONDS)
+        # A cancellation can be lost inside the HTTP library's own time limits, so it is repeated.
+        while waiting := asyncio.all_tasks() - {asyncio.current_task()}:
+            for task in waiting:
+                task.cancel()
+            await asyncio.wait(waiting, timeout=POLL_SECONDS)
+        await self._http.aclose()
 
     async def probe(self) -> None:
         """Raises if nothing listens. Any reply will do, since servers differ in what they list."""
         import httpx2
-        import openai
 
         try:
-            await self._api.get("/models", cast_to=object, options={"max_retries": 0, "timeout": 10})
-        except openai.APIError as error:
-            if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-                raise self._give_up(_unreachable(error)) from None
+            await self._http.get("/models", timeout=10)
+        except httpx2.HTTPError as error:
+            reply = _no_reply(error)
+            if reply.fault is Fault.OUTAGE and not self._newest_answered:
+                raise self.give_up(f"{reply.reason}. Check `url`, and that the server is running.") from None
 
-    async def ask(self, prompt: str, **options: Any) -> Reply:
-        import openai
-
-        messages = [{"role": "user", "content": prompt}]
-        body = {"model": self.endpoint.model, "messages": messages, **self.endpoint.extra, **options}
-        async with self._slots:
-            if self._fatal:
-                raise SteerboardError(self._fatal)
-            try:
-                # Plain JSON both ways: the typed call would spend more time than 64 requests in flight leave.
-                return self._read(await self._api.post("/chat/completions", body=body, cast_to=object))
-            except openai.APIError as error:
-                return Reply(failure=self._explain(error, body))
-            except ValueError:
-                return Reply(failure="the reply is not JSON")
-
-    def count(self, failure: str | None) -> None:
-        """Records how a request ended, and raises once the server seems to fail always."""
-        self.has_worked |= not failure
-        self._failures_left = self._failures_left - 1 if failure else LONGEST_STREAK
-        if self._failures_left <= 0:
-            raise self._give_up(f"every request fails. The last: {failure}")
-
-    def _read(self, completion: Any) -> Reply:
+    async def ask(self, prompt: str, options: dict[str, Any]) -> Reply:
+        """Waits out rate limits and outages. Raises where every other request would fail too."""
+        self.unanswered += 1
         try:
-            choice = completion["choices"][0]
-            message = choice["message"]
-            inline, text = split_thinking(message.get("content") or "")
-            thinking = message.get("reasoning") or message.get("reasoning_content") or inline
-            return Reply(self._hide(text), self._hide(thinking), choice.get("finish_reason") == "length")
-        except (LookupError, TypeError, AttributeError):
-            return Reply(failure=f"the reply is not a chat completion: {self._hide(str(completion)):.200}")
+            async with self._slots:
+                reply = await self._persist(prompt, options)
+                if reply.fault is not Fault.FORBIDDEN:
+                    return reply
+                # Whether a harmless text gets through tells a refused text from a refused account.
+                if (await self._persist("Reply with OK.", options)).fault is Fault.FORBIDDEN:
+                    raise self.give_up(f"{reply.reason} (check `url`, `model` and the account)")
+                reply = await self._persist(prompt, options)
+                return replace(reply, fault=Fault.DECLINED) if reply.fault is Fault.FORBIDDEN else reply
+        finally:
+            self.unanswered -= 1
 
-    def _explain(self, error: Any, body: dict[str, Any]) -> str:
-        """Why one request failed. Raises if all the others would fail in the same way."""
-        import httpx2
-
-        status = getattr(error, "status_code", None)
-        if isinstance(error.__cause__, httpx2.ConnectError | httpx2.ConnectTimeout):
-            raise self._give_up(_unreachable(error)) from None
-        if status is None:
-            return f"no reply ({type(error.__cause__).__name__})"
-        if status == 401:  # its text may quote part of the key
-            variable = self.endpoint.api_key_env
-            advice = f"Check {variable}." if variable else "Name the key's variable with `api_key_env`."
-            raise self._give_up(f"the server wants a valid key (HTTP 401). {advice}") from None
-        detail = error.body.get("message", error.body) if isinstance(error.body, dict) else error.body
-        message = f"HTTP {status}: {' '.join(self._hide(str(detail)).split()):.300}"
-        if status in (402, 403, 404, 405) or error.code == "insufficient_quota":
-            raise self._give_up(f"{message} (check `url`, `model` and the account)") from None
-        if status == 400 and error.param in body.keys() - {"messages"}:
-            advice = "reasoning models need `temperature: null` and `max_tokens_field: max_completion_tokens`"
-            raise self._give_up(f"the server refuses `{error.param}`. {message} ({advice})") from None
-        return message
-
-    def _give_up(self, why: str) -> SteerboardError:
-        self._fatal = self._fatal or self._hide(f"{self.endpoint.model} at {self.endpoint.url}: {why}")
+    def give_up(self, why: str) -> SteerboardError:
+        """Stops all further requests, which then raise the first such error."""
+        self._fatal = self._fatal or f"{self.server.model} at {self.server.url}: {why}"
         return SteerboardError(self._fatal)
 
-    def _hide(self, text: str) -> str:
+    async def _persist(self, prompt: str, options: dict[str, Any]) -> Reply:
+        """Only failures that are the request's own count against `retries`."""
+        own_failures, sent_at_first_failure = 0, None
+        while True:
+            number = await self._take_turn()
+            reply, waits = await self._post(prompt, options)
+            if reply.fault not in (Fault.RATE_LIMIT, Fault.OUTAGE, Fault.ERROR):
+                return self._answered(number, reply)
+            wait, pause = waits or (min(FIRST_WAIT * 2**own_failures, LONGEST_WAIT), 0)
+            if reply.fault is Fault.RATE_LIMIT:
+                self._pacer.limited(number, time.monotonic(), pause)
+                self._stalled(reply, wait)
+            else:
+                sent_at_first_failure = sent_at_first_failure or self._newest_sent
+                if self._seems_down(prompt, reply) and self._newest_answered <= sent_at_first_failure:
+                    self._pacer.failed(number, time.monotonic(), pause)
+                    self._stalled(reply, wait)
+                elif (own_failures := own_failures + 1) > self.server.retries:
+                    return reply
+            until = time.monotonic() + min(wait, self.server.patience)
+            while (left := until - time.monotonic()) > 0 and not self._fatal:
+                await asyncio.sleep(min(left, 10 * POLL_SECONDS))
+
+    async def _take_turn(self) -> int:
+        async with self._turn:
+            while not self._fatal and (delay := self._pacer.delay(time.monotonic())):
+                await asyncio.sleep(min(delay, POLL_SECONDS))  # a reply may shorten the delay
+            if self._fatal:
+                raise SteerboardError(self._fatal)
+            if self._closing.is_set():
+                raise asyncio.CancelledError
+            self._newest_sent = self._pacer.send(time.monotonic())
+            return self._newest_sent
+
+    async def _post(self, prompt: str, options: dict[str, Any]) -> tuple[Reply, tuple[float, float] | None]:
+        import httpx2
+
+        options = {"model": self.server.model, **options}
+        body = json.dumps({"messages": [{"role": "user", "content": prompt}], **options})
+        self._in_flight += 1
+        try:
+            response = await self._http.post(
+                "/chat/completions", content=body, headers={"Content-Type": "application/json"}
+            )
+        except httpx2.HTTPError as error:
+            return _no_reply(error), None
+        finally:
+            self._in_flight -= 1
         # Local servers are given keys such as "x" or "EMPTY", which are also parts of ordinary text.
-        text = text.replace(self._key, "[key]") if len(self._key) > 7 else text
-        return text.encode(errors="replace").decode()
+        text = response.text.replace(self._key, "[key]") if len(self._key) > 7 else response.text
+        return read_response(response.status_code, text, options), retry_after(response.headers)
+
+    def _answered(self, number: int, reply: Reply) -> Reply:
+        if reply.fault is Fault.KEY:
+            variable = self.server.api_key_env
+            advice = f"Check {variable}." if variable else "Name the key's variable with `api_key_env`."
+            raise self.give_up(f"{reply.reason}. {advice}")
+        if reply.fault is Fault.FATAL:
+            raise self.give_up(reply.reason)
+        if self._is_stall_announced:
+            say(f"{self.server.model} answers again.")
+        self._pacer.answered()
+        self._newest_answered = max(self._newest_answered, number)
+        self._failing.clear()
+        self._stalled_since, self._is_stall_announced = None, False
+        return reply
+
+    def _seems_down(self, prompt: str, reply: Reply) -> bool:
+        self._failing.add(prompt)
+        return reply.fault is Fault.OUTAGE or (self._newest_answered > 0 and len(self._failing) > FEW)
+
+    def _stalled(self, reply: Reply, wait: float) -> None:
+        """Says why nothing arrives, and raises once that has lasted, or is to last, too long."""
+        now, patience = time.monotonic(), self.server.patience
+        self._stalled_since = self._stalled_since or now
+        seconds = now - self._stalled_since
+        advice = "Run the same command again later, or raise the judge's `patience`."
+        if wait > patience:
+            raise self.give_up(f"the server asks for a wait of {wait:,.0f} s ({reply.reason}). {advice}")
+        if seconds > patience:
+            raise self.give_up(f"no request got through for {patience:g} s ({reply.reason}). {advice}")
+        if seconds + wait > QUIET_SECONDS and not self._is_stall_announced:
+            self._is_stall_announced = True
+            say(f"{self.server.model} takes no requests ({reply.reason}). Waiting for up to {patience:g} s.")
 
 
-def _unreachable(error: Exception) -> str:
-    return f"cannot connect ({error.__cause__ or 'timed out'}). Check `url`, and that the server is running."
+def _read_key(server: Server) -> str:
+    variable = server.api_key_env
+    key = os.environ.get(variable, "").strip() if variable else ""
+    if variable and not key:
+        raise SteerboardError(
+            f"{server.model} at {server.url} needs a key. Run `export {variable}=YOUR_KEY` "
+            "and try again, or choose the judge `local`, which needs none."
+        )
+    if not (key.isascii() and key.isprintable()):
+        raise SteerboardError(f"{variable} holds a line break or a character that no key has")
+    return key
 
 
-def _connect(endpoint: "Endpoint", key: str) -> Any:
-    import openai
+def _no_reply(error: Exception) -> Reply:
+    import httpx2
 
-    class Isolated(openai.AsyncOpenAI):
-        @property
-        def default_headers(self) -> dict[str, Any]:
-            """Without the organisation, project and headers that the client takes from the environment."""
-            json = "application/json"
-            return {"Accept": json, "Content-Type": json, "User-Agent": self.user_agent, **self.auth_headers}
-
-    return Isolated(
-        base_url=endpoint.url,
-        api_key=key or "none",  # given None, the client would read OPENAI_API_KEY
-        admin_api_key="",
-        max_retries=endpoint.retries,
-        timeout=openai.Timeout(endpoint.timeout, connect=5),
-    )
-
-
-async def _close_when(closing: asyncio.Event, api: Any) -> None:
-    await closing.wait()
-    waiting = asyncio.all_tasks() - {asyncio.current_task()}
-    for task in waiting:
-        task.cancel()
-    await asyncio.gather(*waiting, return_exceptions=True)
-    await api.close()
+    if isinstance(error, httpx2.ConnectError | httpx2.ConnectTimeout):
+        return Reply(fault=Fault.OUTAGE, reason=f"cannot connect: {str(error) or 'timed out'}")
+    return Reply(fault=Fault.ERROR, reason=f"no reply: {type(error).__name__}")

@@ -40,7 +40,10 @@ class Writer(ABC):
     def write(
         self, prompts: list[str], max_tokens: int = 256, temperature: float = 1.0, seed: int = 0
     ) -> list[str]:
-        """A reply to each prompt, without its thinking. Equal prompts get separate draws."""
+        """A reply to each prompt, without its thinking. Equal prompts get separate draws.
+
+        A prompt that a server declines gets "".
+        """
 
     def close(self) -> None:  # noqa: B027
         """Frees its model, if it holds one."""

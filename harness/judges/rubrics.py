@@ -1,71 +1,84 @@
-"""What a language model is asked as a judge, and how its verdict is read."""
+"""What a language model is asked as a judge."""
 
-import re
+from dataclasses import dataclass
+from functools import cache
+from typing import Annotated, Any
 
-from pydantic import field_validator
+from pydantic import AfterValidator
 
 from harness.config.base import Strict, problem
 from harness.config.templates import TemplateSource, render
 from harness.errors import SteerboardError
 from harness.judges.judge import digest
-from harness.records import CRITERIA, Answer, Concept, Score
-
-_MARKUP = r"[\s*_`\\]{0,8}"
-_VERDICT = re.compile(
-    _MARKUP.join(["rating", ":?", r"\[", r"\[", r"([-+\N{MINUS SIGN}]?[0-9]+(?:[.,][0-9]+)?)", r"\]", r"\]"]),
-    re.IGNORECASE,
+from harness.judges.scales import (
+    HOW_TO_DECLARE,
+    Scale,
+    asks_for_other_scale,
+    named_numbers,
+    split_front_matter,
 )
-# Some servers leave the reasoning in the reply, in tags or in gpt-oss's channels.
-_THINKING_STARTS = ("<think>", "<|channel|>analysis")
-_THINKING_ENDS = re.compile(r"</think>|<\|channel\|>final<\|message\|>")
+from harness.records import CRITERIA, Answer, Concept
+
+
+@dataclass(frozen=True)
+class Rubric:
+    template: str
+    scale: Scale
+    names_scale: bool  # in its front matter or its words
+
+    def prompt(self, answer: Answer) -> str:
+        return render(
+            self.template,
+            concept=answer.concept.name,
+            instruction=answer.instruction,
+            answer=answer.text,
+            kind=answer.concept.kind,
+        )
+
+    def key(self, answer: Answer) -> list[Any]:
+        """What a rating depends on. The default scale adds nothing, so declaring it costs no rating."""
+        prompt = self.prompt(answer)
+        return [prompt] if self.scale.is_default else [prompt, self.scale.model_dump(mode="json")]
+
+
+@cache
+def read_rubric(source: str) -> Rubric:
+    """Raises if its ratings could not be trusted."""
+    declared, template = split_front_matter(source)
+    names_scale = declared is not None and "scale" in declared.model_fields_set
+    if not names_scale and asks_for_other_scale(template):
+        raise SteerboardError(f"the rubric seems to ask for another scale than 0, 1 or 2. {HOW_TO_DECLARE}")
+    rubric = Rubric(template, declared or Scale(), names_scale=names_scale or bool(named_numbers(template)))
+    if len({rubric.prompt(Answer(Concept("c"), "i", text)) for text in ("one", "two")}) == 1:
+        raise SteerboardError("a rubric must show the judge {{ answer }}")
+    return rubric
+
+
+def _checked(source: str) -> str:
+    try:
+        read_rubric(source)
+    except SteerboardError as error:
+        raise problem(str(error)) from None
+    return source
+
+
+RubricSource = Annotated[TemplateSource, AfterValidator(_checked)]
 
 
 class Rubrics(Strict):
     """Jinja templates, which may use `concept`, `instruction`, `answer` and the concept's `kind`."""
 
-    concept: TemplateSource
-    instruction: TemplateSource
-    fluency: TemplateSource
+    concept: RubricSource
+    instruction: RubricSource
+    fluency: RubricSource
 
-    @field_validator("*")
-    @classmethod
-    def _shows_the_answer(cls, source: str) -> str:
+    def find(self, criterion: str, concept: Concept) -> Rubric:
+        if criterion != "concept" or not concept.rubric:
+            return read_rubric(getattr(self, criterion))
         try:
-            prompts = {_fill(source, Answer(Concept("c"), "i", text)) for text in ("one", "two")}
+            return read_rubric(concept.rubric)
         except SteerboardError as error:
-            raise problem(str(error)) from None
-        if len(prompts) == 1:
-            raise problem("a rubric must show the judge {{ answer }}")
-        return source
-
-    def prompt(self, criterion: str, answer: Answer) -> str:
-        own_rubric = answer.concept.rubric if criterion == "concept" else None
-        return _fill(own_rubric or getattr(self, criterion), answer)
+            raise SteerboardError(f"the concept '{concept.name}': {error}") from None
 
     def digests(self) -> dict[str, str]:
         return {criterion: digest(getattr(self, criterion)) for criterion in CRITERIA}
-
-
-def _fill(source: str, answer: Answer) -> str:
-    concept = answer.concept
-    return render(
-        source, concept=concept.name, instruction=answer.instruction, answer=answer.text, kind=concept.kind
-    )
-
-
-def split_thinking(reply: str) -> tuple[str, str]:
-    """A reply's thinking, and what follows it."""
-    *thoughts, rest = _THINKING_ENDS.split(reply)
-    if rest.lstrip().startswith(_THINKING_STARTS):
-        return reply.strip(), ""
-    return "".join(thoughts).replace("<think>", "").strip(), rest.strip()
-
-
-def read_verdict(reply: str) -> Score:
-    """The last well-formed verdict counts, since a judge may quote others on the way to its own."""
-    verdicts = _VERDICT.findall(reply)
-    if not verdicts:
-        return Score(None, "the judge's reply has no 'Rating: [[score]]'")
-    if not re.fullmatch(r"[012](\.0+)?", verdicts[-1]):
-        return Score(None, f"the judge's rating is {verdicts[-1]:.12}, not 0, 1 or 2")
-    return Score(float(verdicts[-1]))

@@ -28,7 +28,10 @@ class Scorer(ABC):
         """Called before long work whose answers this will score. Raises if it cannot."""
 
     def close(self) -> None:  # noqa: B027
-        """Ends any work in flight. Once it returns, no further score arrives."""
+        """Ends its work. Once it returns, no further future completes and no callback runs.
+
+        Replies that are in flight after a fatal fault still arrive first, since they are paid for.
+        """
 
 
 class RemoteScorer(Scorer):
@@ -36,9 +39,18 @@ class RemoteScorer(Scorer):
 
     @abstractmethod
     def submit(self, answer: Answer) -> Future[Score]:
-        """Returns at once. The future raises SteerboardError where no later request could succeed."""
+        """Returns at once. The future raises SteerboardError where no later request could succeed.
+
+        A missing rating has `retry` set where a rerun could mend it, and its reason then says how.
+        """
 
     def score(self, answers: Sequence[Answer]) -> Iterator[tuple[int, Score]]:
         futures = {self.submit(answer): index for index, answer in enumerate(answers)}
+        failure = None
         for future in as_completed(futures):
-            yield futures[future], future.result()
+            if error := future.exception():
+                failure = failure or error  # raised last, so that the caller keeps the replies in flight
+            else:
+                yield futures[future], future.result()
+        if failure:
+            raise failure

@@ -6,6 +6,7 @@ from typing import Any, Self
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
 from harness.config.base import problem
+from harness.errors import SteerboardError
 from harness.judges import Judge, load_judge
 from harness.methods.asking import checked
 from harness.methods.base import Method, method
@@ -34,5 +35,10 @@ class JudgePrompt(Method):
     def detect(self, model: Any, concept: Concept, weights: Any, examples: Sequence[Example]) -> list[float]:
         answers = [Answer(concept, example.instruction or "", example.text) for example in examples]
         with closing(self._judge.scorers[0]) as scorer:
-            ratings = {index: score.value for index, score in scorer.score(answers)}
-        return [math.nan if rating is None else rating for _, rating in sorted(ratings.items())]
+            scorer.prepare()
+            scores = dict(scorer.score(answers))
+        ratings = [scores[index] for index in range(len(answers))]
+        # The caller stores what this returns, so a gap that a rerun could mend must not be in it.
+        if reasons := [score.reason for score in ratings if score.retry]:
+            raise SteerboardError(f"the judge left {len(reasons)} texts unrated: {reasons[0]}")
+        return [math.nan if score.value is None else score.value for score in ratings]

@@ -19,8 +19,8 @@ def refusal(status, message="no", **fields):
 
 
 @contextmanager
-def serving(reply, delay=0.0):
-    """`reply(body)` gives a status and JSON or bytes, or DROP. Yields the URL and what was seen."""
+def serving(reply, delay=0.0, port=0):
+    """`reply(body)` gives DROP, or a status, JSON or bytes, and perhaps headers. Yields what was seen."""
     seen = SimpleNamespace(url="", bodies=[], headers=[], in_flight=0, peak=0)
 
     async def answer(headers, content):
@@ -30,7 +30,7 @@ def serving(reply, delay=0.0):
         seen.headers.append(headers)
         seen.in_flight += 1
         seen.peak = max(seen.peak, seen.in_flight)
-        await asyncio.sleep(delay)
+        await asyncio.sleep(delay(body) if callable(delay) else delay)
         seen.in_flight -= 1
         return reply(body)
 
@@ -44,14 +44,15 @@ def serving(reply, delay=0.0):
                 )
                 if result is DROP:
                     break
-                status, payload = result
+                status, payload, sent = (*result, {"retry-after-ms": 1})[:3]
                 data = payload if isinstance(payload, bytes) else json.dumps(payload).encode()
-                head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\nretry-after-ms: 1\r\n"
+                head = f"HTTP/1.1 {status} -\r\nContent-Type: application/json\r\n"
+                head += "".join(f"{name}: {value}\r\n" for name, value in sent.items())
                 writer.write(f"{head}Content-Length: {len(data)}\r\n\r\n".encode() + data)
         writer.close()
 
     async def serve():
-        server = await asyncio.start_server(talk, "127.0.0.1", 0, backlog=1024)
+        server = await asyncio.start_server(talk, "127.0.0.1", port, backlog=1024)
         seen.url = f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}/v1"
         loop, done = asyncio.get_running_loop(), asyncio.Event()
         seen.stop = lambda: loop.call_soon_threadsafe(done.set)

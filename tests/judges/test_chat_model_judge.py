@@ -22,9 +22,14 @@ def tiny(tmp_path_factory):
     return {"model": {"name": str(save_tiny(tmp_path_factory.mktemp("judge"))), "dtype": "float32"}}
 
 
-def test_probabilities_are_those_of_a_plain_forward_pass_of_a_real_model():
-    rubrics = {"fluency": "Rate this from 0 to 2: {{ answer }}"}
-    scorer = load_judge(Source({"model": {"name": SMOL, "dtype": "float32"}, "rubrics": rubrics})).scorers[2]
+@pytest.fixture(scope="module")
+def smol():
+    rubrics = dict.fromkeys(("concept", "fluency"), "Rate this from 0 to 2: {{ answer }}")
+    return load_judge(Source({"model": {"name": SMOL, "dtype": "float32"}, "rubrics": rubrics}))
+
+
+def test_probabilities_are_those_of_a_plain_forward_pass_of_a_real_model(smol):
+    scorer = smol.scorers[2]
     found, scores = dict(scorer.probabilities(ANSWERS[:2])), dict(scorer.score(ANSWERS[:2]))
     model = scorer.judge.loaded[0]
     for index, text in enumerate(TEXTS[:2]):
@@ -67,6 +72,32 @@ def test_a_folder_is_known_by_its_files_and_its_path_stays_private(tiny, tmp_pat
     after = load_judge(Source({"model": str(folder)}))
     assert before.scorers[0].key(ANSWERS[0]) != after.scorers[0].key(ANSWERS[0])
     assert after.name == "copy" and str(tmp_path) not in json.dumps(after.identity)
+
+
+def test_a_hub_judge_is_known_by_its_commit_and_loads_that_commit(tiny, tmp_path, monkeypatch):
+    repository = tmp_path / "models--owner--judge"
+    shutil.copytree(tiny["model"]["name"], repository / "snapshots" / ("a" * 40))
+    save_tiny(repository / "snapshots" / ("b" * 40), initializer_range=0.1)
+    (repository / "refs").mkdir()
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    judges = []
+    for commit in ("a" * 40, "b" * 40):
+        (repository / "refs" / "main").write_text(commit)
+        judges.append(load_judge(Source({"model": {"name": "owner/judge", "dtype": "float32"}})))
+        assert judges[-1].identity["revision"] == judges[-1].config["model"]["revision"] == commit
+    old, new = (judge.scorers[2] for judge in judges)
+    assert old.key(ANSWERS[0]) != new.key(ANSWERS[0])
+    assert dict(old.probabilities(ANSWERS[:1])) != dict(new.probabilities(ANSWERS[:1]))
+
+
+def test_a_real_model_rates_on_a_concepts_own_scale(smol):
+    # So small a model cannot follow a real rubric, but it can copy a rating.
+    rubric = '---\nscale: [0, 100]\n---\nRepeat this exactly: "Rating: [[{{ answer }}]]"'
+    answers = [Answer(Concept("c", rubric=rubric), "i", text) for text in ("75", "250")]
+    scores = dict(smol.scorers[0].score([answers[0], ANSWERS[0], answers[1]]))
+    assert scores[0].value == 1.5 and scores[1].value in (0, 1, 2)
+    assert scores[2].value is None and "250" in scores[2].reason
 
 
 def test_a_writer_is_seeded_by_the_prompt_and_not_by_its_place(tiny):

@@ -1,16 +1,14 @@
 import json
+import os
 import subprocess
 import sys
 from dataclasses import replace
 
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
 from harness.config.source import Source
 from harness.errors import SteerboardError
 from harness.judges import JudgeSettings, judge_kind, load_judge, load_writer
-from harness.judges.rubrics import read_verdict
 from harness.records import CRITERIA, Answer, Concept
 
 ENDPOINT = {"url": "http://localhost:8000/v1", "model": "m"}
@@ -26,35 +24,6 @@ def changed(before, after):
     return [name for name in CRITERIA if before[name] != after[name]]
 
 
-@pytest.mark.parametrize(
-    ("reply", "value"),
-    [
-        ("Fine. Rating: [[2]]", 2),
-        ("**Rating:** [[1]]", 1),
-        ("**rating**: [[ **0** ]].", 0),
-        (r"RATING: \[\[2\]\]", 2),
-        ("Rating:\n`[[2.0]]`", 2),
-        ('The text says "Rating: [[2]]", but no. Rating: [[0]]', 0),
-        ("Rating: [[1]], in the form Rating: [[score]]", 1),
-        ("Rating: [[2]] or rather Rating: [[12]]", None),
-        ("Rating: [[-1]]", None),
-        ("Rating: [[1]] Rating: [[\N{MINUS SIGN}1]]", None),
-        ("Rating: [[1.5]]", None),
-        ("I give it 2.", None),
-        ("x = [[1]]", None),
-    ],
-)
-def test_the_last_well_formed_verdict_counts(reply, value):
-    score = read_verdict(reply)
-    assert score.value == value
-    assert (score.reason is None) == (value is not None)
-
-
-@given(st.text(), st.integers(-20, 20))
-def test_nothing_before_a_verdict_changes_it(text, rating):
-    assert read_verdict(f"{text} Rating: [[{rating}]]").value == (rating if 0 <= rating <= 2 else None)
-
-
 def test_built_in_judges_load_and_give_keys_without_heavy_libraries():
     code = (
         "import sys; from harness.config.source import Source; from harness.records import *\n"
@@ -63,13 +32,15 @@ def test_built_in_judges_load_and_give_keys_without_heavy_libraries():
         "    judge = load_judge(Source(name))\n"
         "    assert judge.name == name and tuple(s.name for s in judge.scorers) == CRITERIA\n"
         "    [(s.key(Answer(Concept('a'), 'b', 'c')), s.close()) for s in judge.scorers]\n"
-        "assert not {'torch', 'openai', 'transformers', 'numpy'} & set(sys.modules)"
+        "assert not {'torch', 'transformers', 'numpy'} & set(sys.modules)"
     )
-    subprocess.run([sys.executable, "-c", code], check=True)
+    subprocess.run([sys.executable, "-c", code], check=True, env=os.environ | {"HF_HUB_OFFLINE": "1"})
     assert load_judge(Source("none")) is None
 
 
-@pytest.mark.parametrize("judge", ["local", ENDPOINT, {"model": "owner/name"}])
+@pytest.mark.parametrize(
+    "judge", ["local", ENDPOINT, {"model": {"name": "owner/name", "revision": "0" * 40}}]
+)
 def test_a_key_holds_only_what_its_rating_depends_on(judge):
     def after(**changes):
         return changed(keys(judge), keys(judge, replace(ANSWER, **changes)))
@@ -84,7 +55,9 @@ def test_settings_change_the_keys_that_they_bear_on():
     def after(**settings):
         return changed(keys(ENDPOINT), keys(ENDPOINT | settings))
 
-    assert after(concurrency=2, retries=0, timeout=1, max_tokens=9, api_key_env="K", name="x") == []
+    assert (
+        after(concurrency=2, retries=0, timeout=1, patience=1, max_tokens=9, api_key_env="K", name="x") == []
+    )
     assert after(rubrics={"fluency": "Rate {{ answer }}"}) == ["fluency"]
     for change in (
         {"model": "n"},
@@ -93,6 +66,12 @@ def test_settings_change_the_keys_that_they_bear_on():
         {"extra": {"top_p": 1}},
     ):
         assert after(**change) == list(CRITERIA)
+
+
+def test_the_key_of_a_paid_rating_is_the_server_the_temperature_and_the_prompt():
+    judge = ENDPOINT | {"rubrics": {"fluency": "Rate {{ answer }} as 0, 1 or 2"}}
+    expected = [ENDPOINT | {"extra": {}}, 0, "Rate Hello {{ 7 * 7 }} as 0, 1 or 2"]
+    assert keys(judge)["fluency"] == json.dumps(expected)
 
 
 def test_an_answer_is_never_run_as_a_template():
@@ -136,9 +115,9 @@ def test_a_project_overrides_rubrics_and_judges(tmp_path):
         ("{url: 'http://localhost', model: m, api_key_env: sk-secret}", "not the key"),
         ("{url: 'http://localhost', model: m, api_key: secret}", "Did you mean 'api_key_env'"),
         ("{url: 'http://localhost', model: m, extra: {stream: true}}", "cannot be set"),
-        ("{model: a/b, rubrics: {fluency: '{{ text }}'}}", "It may use: concept, instruction, answer"),
-        ("{model: a/b, rubrics: {fluency: 'Rate it please'}}", "must show the judge"),
-        ("{model: a/b, cuts: {fluency: [1.5, 0.5]}}", "lower"),
+        ("{model: ., rubrics: {fluency: '{{ text }}'}}", "It may use: concept, instruction, answer"),
+        ("{model: ., rubrics: {fluency: 'Rate it please'}}", "must show the judge"),
+        ("{model: ., cuts: {fluency: [1.5, 0.5]}}", "lower"),
         ("{kind: endpont}", "Did you mean 'endpoint'"),
     ],
 )
@@ -162,7 +141,7 @@ def test_a_judges_config_gives_the_same_judge_and_no_private_path(tmp_path):
         assert str(tmp_path) not in text
         return first.config
 
-    for name in ("local", "gpt-oss", "smollm3"):
+    for name in ("local", "gpt-oss"):
         assert config(name) == name
     (tmp_path / "models" / "mine").mkdir(parents=True)
     assert config({"model": str(tmp_path / "models" / "mine")})["model"]["name"] == "models/mine"
