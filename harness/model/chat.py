@@ -14,7 +14,12 @@ from harness.model.thinking import CHANNEL, MARKS, TAGS, open_mark, split_thinki
 Turns = Sequence[tuple[str, str]]  # role, content
 
 # The template arguments that control thinking, with the values that turn it off.
-SWITCHES = {"enable_thinking": False, "thinking": False, "thinking_budget": 0, "reasoning_effort": "none"}
+SWITCHES: dict[str, Any] = {
+    "enable_thinking": False,
+    "thinking": False,
+    "thinking_budget": 0,
+    "reasoning_effort": "none",
+}
 # Private characters. One stands in for a special token that a user typed, and one for an answer.
 _TYPED, _ANSWER = "\U0010fffd", "\U0010fffc"
 _HELLO = [("user", "Hello")]
@@ -78,7 +83,7 @@ class Chat:
 
     def read(self, prompt: Sequence[int], tokens: Sequence[int]) -> tuple[str, str | None]:
         """The answer, and any thinking before it."""
-        text = open_mark(self.tokenizer.decode(list(prompt[-32:]))) + self.tokenizer.decode(list(tokens))
+        text = open_mark(self.tokenizer.decode(list(prompt[-64:]))) + self.tokenizer.decode(list(tokens))
         answer, thinking = split_thinking(text)
         if answer == text.strip():
             return self.tokenizer.decode(list(tokens), skip_special_tokens=True).strip(), None

@@ -69,6 +69,13 @@ def test_the_traits_name_the_switch(byte_tokenizer, source, arguments):
     assert Chat(byte_tokenizer, source).traits.get("template_arguments") == arguments
 
 
+def test_thinking_that_the_prompt_opened_with_a_budget_is_not_the_answer(byte_tokenizer):
+    opening = "{% if thinking_budget == 0 %}<seed:think><seed:cot_budget_reflect>{% endif %}"
+    chat = Chat(byte_tokenizer, template(reply=opening))
+    assert chat.read(chat.prompt("", "Hi"), chat.encode("No budget.")) == ("", "No budget.")
+    assert chat.text("", "Hi", final=True).endswith("assistant:")
+
+
 def scripted(folder, tokenizer, source, script):
     """Its blocks add nothing, and its head maps each token of the script to the next."""
     tokenizer.add_tokens([word for word in script if word.startswith("<|")], special_tokens=True)
