@@ -1,9 +1,11 @@
-"""Shows long work, and the time left, on standard error."""
+"""Shows long work, and the time left, on standard error, and keeps text fit for any terminal."""
 
+import codecs
+import io
 import time
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
-from typing import TypeVar
+from contextlib import ExitStack, contextmanager
+from typing import Any, TypeVar
 from unicodedata import category
 
 from rich.console import Console
@@ -12,6 +14,9 @@ from rich.progress import MofNCompleteColumn, Progress, TextColumn
 Step = TypeVar("Step")
 BAR_SECONDS = 0.1
 LOG_SECONDS = 30  # between lines in a log, where no bar can be drawn
+STAND_INS = str.maketrans(
+    "\N{DAGGER}\N{EN DASH}\N{EM DASH}\N{MINUS SIGN}\N{MULTIPLICATION SIGN}\N{HORIZONTAL ELLIPSIS}", "+---x."
+)  # of the same width, so that a table's columns stay in line
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
 
@@ -19,6 +24,25 @@ console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_
 def printable(text: str) -> str:
     """With control characters spelt out, so that no text can drive the terminal."""
     return "".join(repr(c)[1:-1] if category(c) == "Cc" and c not in "\n\t" else c for c in text)
+
+
+def _stand_in(error: Any) -> tuple[str, int]:
+    lacking = error.object[error.start].translate(STAND_INS)
+    return lacking.encode("ascii", "backslashreplace").decode(), error.start + 1
+
+
+codecs.register_error("stand_in", _stand_in)
+
+
+@contextmanager
+def with_stand_ins(*streams: object) -> Iterator[None]:
+    """Meanwhile, a character that a stream's encoding lacks is written in ASCII instead of raising."""
+    with ExitStack() as stack:
+        for stream in streams:
+            if isinstance(stream, io.TextIOWrapper):
+                stack.callback(stream.reconfigure, errors=stream.errors)
+                stream.reconfigure(errors="stand_in")
+        yield
 
 
 def say(message: str) -> None:

@@ -11,6 +11,12 @@ from harness.errors import SteerboardError
 
 
 class _Commands(TyperGroup):
+    def main(self, *arguments: Any, **options: Any) -> Any:
+        from harness.progress import with_stand_ins
+
+        with with_stand_ins(sys.stdout, sys.stderr):
+            return super().main(*arguments, **options)
+
     def invoke(self, context: Any) -> Any:
         from harness.progress import say
 

@@ -11,6 +11,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 
 from harness.config import resources
+from harness.config.utf8 import read_utf8
 from harness.errors import SteerboardError, did_you_mean
 
 MAX_BYTES = 1_000_000
@@ -46,14 +47,19 @@ class Source:
     line: int | None = None
     keys: tuple[Hashable, ...] = ()
 
+    def __post_init__(self) -> None:
+        if self.file is None and not self.keys:
+            object.__setattr__(self, "data", _with_lists(self.data))
+
     @classmethod
     def read(cls, file: Path) -> "Source":
         if not file.is_file():
             raise SteerboardError(resources.missing(file))
         if file.stat().st_size > MAX_BYTES:
             raise SteerboardError(f"{file}: a YAML file may have at most {MAX_BYTES:,} bytes")
+        text = read_utf8(file)
         try:
-            loader = _Loader(file.read_bytes())
+            loader = _Loader(text)
             node = loader.get_single_node()
             if node is None:
                 raise SteerboardError(f"{file}: the file is empty")
@@ -62,11 +68,14 @@ class Source:
         except yaml.MarkedYAMLError as error:
             line = error.problem_mark.line + 1 if error.problem_mark else 1
             context = f"{error.context}, " if error.context else ""
-            typed = file.read_bytes().splitlines()[line - 1 : line]
-            unseen = ". The line has a no-break space" if "\N{NBSP}".encode() in b"".join(typed) else ""
+            typed = text.split("\n")[line - 1 : line]
+            unseen = ". The line has a no-break space" if "\N{NBSP}" in "".join(typed) else ""
             raise SteerboardError(f"{file}:{line}: {context}{error.problem}{unseen}") from None
-        except yaml.YAMLError as error:
-            raise SteerboardError(f"{file}: this is not UTF-8 text ({str(error).splitlines()[0]})") from None
+        except yaml.reader.ReaderError as error:
+            line = text.count("\n", 0, error.position) + 1
+            raise SteerboardError(
+                f"{file}:{line}: YAML does not allow the control character U+{error.character:04X}"
+            ) from None
         except RecursionError:
             raise SteerboardError(f"{file}: nesting is limited to {MAX_DEPTH} levels") from None
 
@@ -135,6 +144,13 @@ class Source:
         elif error["type"] not in ("problem", "value_error"):
             message = f"{message[0].lower()}{message[1:]}, not {error['input']!r:.60}"
         return place.error(message)
+
+
+def _with_lists(value: Any) -> Any:
+    """A config written in Python may have a tuple wherever YAML has a list."""
+    if isinstance(value, dict):
+        return {key: _with_lists(item) for key, item in value.items()}
+    return [_with_lists(item) for item in value] if isinstance(value, list | tuple) else value
 
 
 def _check_shape(root: yaml.Node) -> None:

@@ -10,6 +10,7 @@ from pydantic import AfterValidator, ValidationInfo
 
 from harness.config import resources
 from harness.config.base import folder_of, problem
+from harness.config.utf8 import read_utf8
 from harness.errors import SteerboardError, did_you_mean
 
 SUFFIXES = (".j2", ".jinja")
@@ -44,7 +45,7 @@ def load(name: str, folder: Path) -> str:
     path = folder / name if (folder / name).is_file() else known.get(Path(name).stem)
     if path is None:
         raise SteerboardError(f"there is no template '{name}'. {did_you_mean(Path(name).stem, known)}")
-    return path.read_text(encoding="utf-8-sig")
+    return read_utf8(path)
 
 
 def _source(value: str, info: ValidationInfo) -> str:

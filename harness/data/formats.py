@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+from harness.config.utf8 import read_utf8
 from harness.errors import SteerboardError
 
 MAX_BYTES = 250_000_000
@@ -28,13 +29,7 @@ csv.field_size_limit(MAX_BYTES)
 
 
 def read_text(path: Path) -> str:
-    from bs4 import UnicodeDammit
-
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8", "cp1252"]).unicode_markup or ""
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
-    if "\0" in text:
-        line = text.count("\n", 0, text.index("\0")) + 1
-        raise SteerboardError(f"{path}:{line}: there is a NUL byte, so this is not text. Save it as UTF-8.")
+    text = read_utf8(path)
     if text.count("\n") > MAX_LINES:
         raise SteerboardError(f"{path}: a data file may have at most {MAX_LINES:,} lines")
     fenced = _FENCED.fullmatch(text.rstrip())  # pasted from a chat

@@ -56,7 +56,7 @@ def read_labelled(path: Path) -> tuple[list[Answer], dict[str, Ratings]]:
 
 def compare(criterion: str, answers: Sequence[Answer], reference: Ratings, rated: Ratings) -> Comparison:
     pairs = [
-        Disagreement(answers[index], int(label.value), int(value), rated[index].trace)
+        Disagreement(answers[index], int(label.value + 0.5), int(value + 0.5), rated[index].trace)
         for index, label in sorted(reference.items())
         if label.value is not None and (value := rated[index].value) is not None
     ]

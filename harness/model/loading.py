@@ -13,6 +13,7 @@ from huggingface_hub import constants, hf_hub_download
 from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError
 
 from harness.config.models import ModelSpec
+from harness.config.utf8 import read_utf8
 from harness.errors import SteerboardError
 from harness.model.capture import capture
 from harness.model.chat import Chat
@@ -154,7 +155,7 @@ def _tokenizer(spec: ModelSpec) -> Any:
 
 
 def _chat(spec: ModelSpec, tokenizer: Any, config: Any, generation: Any) -> Chat:
-    template = spec.chat_template.read_text(encoding="utf-8-sig") if spec.chat_template else None
+    template = read_utf8(spec.chat_template) if spec.chat_template else None
     return Chat(
         tokenizer, template, spec.chat_template_args, eos_tokens(config.get_text_config(), generation)
     )

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 from rich.console import Console
 
 from harness.errors import SteerboardError, did_you_mean
+from harness.progress import with_stand_ins
 from harness.records import MIN_CONCEPTS
 from harness.report import files
 from harness.report.files import LEADERBOARD, RUN, SAMPLES
@@ -85,10 +86,12 @@ class Results(Leaderboard):
 
     def print(self, console: Console | None = None, everything: bool = False) -> None:
         """Prints the result in brief, or every table and note."""
-        if everything:
-            print_everything(console or Console(), self, self._trade_off or trade_off_of(self))
-        else:
-            print_brief(console or Console(), self, self.folders)
+        console = console or Console()
+        with with_stand_ins(console.file):
+            if everything:
+                print_everything(console, self, self._trade_off or trade_off_of(self))
+            else:
+                print_brief(console, self, self.folders)
 
     def save(self, folder: str | PathLike[str], parquet: bool = False, alpaca_eval: bool = False) -> None:
         """Writes the leaderboard, the page, and every figure and table as a file of its own."""

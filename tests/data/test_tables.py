@@ -10,6 +10,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.config import templates
+from harness.config.source import Source
 from harness.data import formats
 from harness.data.items import read_items
 from harness.data.tables import read_table
@@ -82,8 +84,8 @@ def test_any_text_survives_any_format(tmp_path_factory, pairs, suffix):
     ("name", "content"),
     [
         ("bom.csv", 'text,label\r\n"Café, please",1\r\n007,0\r\n'.encode("utf-8-sig")),
-        ("windows.csv", "sep=;\ntext;label\nCafé, please;1\n007;0".encode("cp1252")),
-        ("unicode.txt", "text\tlabel\r\nCafé, please\t1\r\n007\t0\r\n".encode("utf-16")),
+        ("windows.csv", "sep=;\ntext;label\nCafé, please;1\n007;0"),
+        ("unicode.txt", "text\tlabel\r\nCafé, please\t1\r\n007\t0\r\n"),
         ("mac.csv", 'text,label\r"Café, please",1\r007,0\r'),
         ("title.CSV", 'My examples,,\n,,\nLabel,Text,\n1,"Café, please",\n,,\n0,007,\n'),
         ("typed.csv", 'id, text , label\n1, "Café, please", 1\n\n2, 007 , 0\n'),
@@ -171,6 +173,35 @@ for path in sys.argv[1:]:
 print({"pandas", "datasets", "pyarrow", "torch", "huggingface_hub"} & set(sys.modules))"""
     files = [write(tmp_path / name, CLEAN) for name in ("t.csv", "t.json")]
     assert subprocess.check_output([sys.executable, "-c", code, *files], text=True).strip() == "set()"
+
+
+@pytest.mark.parametrize(
+    ("content", "line"),
+    [
+        ("a: b\r\nc: d\r\n\N{EURO SIGN}: 5".encode("cp1252"), 3),
+        ("a: b\n\u4f60\u597d: c".encode("gbk"), 2),
+        ("a: Café\n".encode("utf-8-sig") * 3000 + b"b: \x92", 3001),
+        ("a: b".encode("utf-16"), 1),
+        ("a: b".encode("utf-16-le"), 1),
+    ],
+    ids=["Windows-1252", "GBK", "a stray byte", "UTF-16", "UTF-16 without a mark"],
+)
+def test_text_that_is_not_utf8_is_refused_with_its_line(tmp_path, content, line):
+    readers = {
+        "t.csv": lambda path: read_table(path, ["a"]),
+        "t.jsonl": lambda path: read_table(path, ["a"]),
+        "t.txt": lambda path: read_table(path, ["a"]),
+        "t.yaml": Source.read,
+        "t.j2": lambda path: templates.load(path.name, path.parent),
+    }
+    for name, read in readers.items():
+        with pytest.raises(SteerboardError, match=f"{name}:{line}: .*save it as UTF-8"):
+            read(saved(tmp_path, name, content))
+
+
+def test_a_config_written_in_python_may_have_tuples_for_lists():
+    source = Source({"concepts": ({"keywords": ("a", "b")},)})
+    assert source.at("concepts").data == [{"keywords": ["a", "b"]}]
 
 
 def test_an_input_follows_its_instruction(tmp_path):
