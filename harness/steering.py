@@ -6,10 +6,10 @@ Only tensor methods are used here, so that checking a config does not import tor
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from harness.errors import SteerboardError
@@ -49,15 +49,30 @@ class Positions:
         return in_part & (position % self.every == 0) & ((position > 0) | self.first)
 
 
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """A few numbers that each answer keeps for itself, read from the output of block `layer`.
+
+    It reads float32 states before that block's own edits. Edits that hold the same object share it.
+    """
+
+    layer: int
+    # From the states of one prompt [tokens, width] to the first value [m].
+    summarize: Callable[[Tensor], Tensor]
+    # From n answers' values [n, m] and the states of their next tokens [n, width] to new values.
+    update: Callable[[Tensor, Tensor], Tensor] | None = None
+
+
 @dataclass(frozen=True)
 class Edit:
     """A change to the output of zero-based block `layer`."""
 
     layer: int
-    change: Change
+    change: Callable[..., Tensor]  # a Change. With a memory, it also takes each token's value [n, m]
     strength: tuple[float, ...] = (1.0,)
     positions: Positions = Positions()
     module: str = ""  # a part of the block, such as "mlp" or "heads", that is changed instead
+    memory: Memory | None = None
 
 
 # Changes the weights of the module that it is given, and puts them back on leaving.
@@ -75,6 +90,8 @@ class Steering:
     adapter: Adapter | None = None
     program: Program | None = None
     settings: dict[str, Any] = field(default_factory=dict, compare=False)  # shown beside the results
+    # Moves the logits away from those without `system` and `prefix`, by this multiple of the difference.
+    contrast: float = 0.0
 
 
 class Along:
@@ -113,6 +130,33 @@ class Clamp(Along):
         return hidden + (site.strength - hidden @ self.vectors.T) @ self.duals
 
 
+class LowRank:
+    """An adapter that adds `up @ down @ x` to the output of linear layers inside the blocks.
+
+    Rows with different ones share a batch. `factors` maps a layer's path to its `down` and `up`.
+    """
+
+    def __init__(self, factors: Mapping[str, tuple[Tensor, Tensor]]) -> None:
+        self.factors = factors
+
+    @contextmanager
+    def __call__(self, module: Any) -> Iterator[None]:
+        with ExitStack() as stack:
+            for path, (down, up) in self.factors.items():
+                layer = module.get_submodule(path)
+                if "forward" in vars(layer):
+                    stack.callback(setattr, layer, "forward", layer.forward)
+                else:
+                    stack.callback(delattr, layer, "forward")
+                layer.forward = partial(_with_low_rank, layer.forward, down, up)
+            yield
+
+
+def _with_low_rank(forward: Callable[[Tensor], Tensor], down: Tensor, up: Tensor, states: Tensor) -> Tensor:
+    output, states = forward(states), states.float()
+    return (output + states @ down.to(states).T @ up.to(states).T).to(output.dtype)
+
+
 def adapted(module: Any, adapter: Adapter | None) -> AbstractContextManager[Any]:
     return adapter(module) if adapter else nullcontext()
 
@@ -142,4 +186,5 @@ def combined(parts: Sequence[Steering]) -> Steering:
         next(iter(adapters), None),
         next(iter(programs), None),
         shown[0] if len(shown) == 1 else {name: [settings.get(name) for settings in shown] for name in names},
+        contrast=sum(part.contrast for part in parts),
     )

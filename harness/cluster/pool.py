@@ -45,15 +45,13 @@ class Pool:
         return self._run("likelihoods", list(continuations))
 
     def route(self, edits: Sequence[Edit], program: Program | None) -> Route:
-        # A route does not depend on the steering's code, which may be large or impossible to send.
-        places = [replace(edit, change=lambda hidden, _: hidden) for edit in edits]
-        steering = pack((places, program is not None), self.loading.plugins)
+        """The workers' route depends on the model, and on whether there is a program."""
         while True:
             while not self.idle:
                 [promise], _ = ray.wait(list(self.busy))
                 self._collect(promise)
             worker = self.idle.pop()
-            self.busy[promise := worker.route.remote(steering)] = worker
+            self.busy[promise := worker.route.remote(program is not None)] = worker
             if route := self._collect(promise):
                 return route
 

@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -52,12 +52,16 @@ class Worker:
             return results, error
         return results, None
 
-    def route(self, steering: bytes) -> Route:
-        return self.backend.route(*self._unpack(steering))
+    def route(self, has_program: bool) -> Route:
+        return self.backend.route((), _idle_program if has_program else None)
 
     def _unpack(self, packed: bytes) -> Any:
         # Like any Ray task, this is code from the run's own process, and never from a file.
         return torch.load(io.BytesIO(packed), map_location=self.model.device, weights_only=False)
+
+
+def _idle_program(model: Any, prompt_length: int) -> Callable[[int], None]:
+    return lambda step: None
 
 
 def pack(value: Any, plugins: Iterable[str]) -> bytes:

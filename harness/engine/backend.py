@@ -2,13 +2,16 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import Any, Literal, TypeVar
 
+from harness.engine.batched import BatchedModel
 from harness.engine.likelihood import likelihoods
-from harness.engine.linear import PackedWeights
+from harness.engine.linear import PackedWeights, use_onednn
+from harness.engine.low_rank import as_edits
 from harness.engine.packed import PackedModel
-from harness.engine.probe import Fit, probe
+from harness.engine.probe import Fit, max_padded_length, probe
 from harness.engine.request import (
     Completion,
     Continuation,
@@ -19,12 +22,10 @@ from harness.engine.request import (
     RowError,
     group_by_adapter,
 )
-from harness.engine.rows import Job, Row
+from harness.engine.rows import Job, Row, with_twins
 from harness.engine.scheduler import Scheduler
-from harness.steering import Edit, Program, adapted
-
-if TYPE_CHECKING:
-    from harness.engine.plain import PlainModel
+from harness.errors import SteerboardError
+from harness.steering import Edit, LowRank, Program, adapted
 
 Preference = Literal["auto", "nnsight"]
 Result = TypeVar("Result", Completion, Likelihood)
@@ -36,7 +37,7 @@ class LocalBackend:
 
     def __init__(self, module: Any, stop_tokens: Iterable[int], prefer: Preference) -> None:
         self.module, self.stop_tokens, self.prefer = module, frozenset(stop_tokens), prefer
-        self._fits: dict[object, Fit | str] = {}
+        self._probes: dict[object, Any] = {}
         self._weights = PackedWeights()
 
     def generate(self, requests: Iterable[Request], on_token: OnToken | None = None) -> Iterator[Completion]:
@@ -53,18 +54,17 @@ class LocalBackend:
             return Route("nnsight", "the config asks for it")
         if program:
             return Route("nnsight", "the steering is an nnsight program")
-        if any(edit.module for edit in edits):
-            return Route("nnsight", "an edit acts inside a block")
         if isinstance(fit := self._fit(), str):
-            return Route("nnsight", f"the fast engine cannot run this model: {fit}")
+            return Route("batched", f"the fast engine cannot run this model: {fit}")
         return Route("fast", "it runs this model exactly")
 
     def _with_adapters(
         self, rows: list[Row[Job]], run: Callable[[list[Row[Job]]], Iterator[Result]]
     ) -> Iterator[Result]:
-        for row in rows:
+        for row in with_twins(rows):
             if not row.job.prompt:
                 raise RowError(row.index, "A prompt needs at least one token.")
+        rows = list(self._without_low_rank(rows))
         for numbers in group_by_adapter(row.job.adapter for row in rows):
             group = [rows[number] for number in numbers]
             adapter, unfinished = group[0].job.adapter, {row.index for row in group}
@@ -79,49 +79,74 @@ class LocalBackend:
                 index = min(unfinished, default=group[0].index)
                 raise RowError(index, f"The adapter raised {type(error).__name__}: {error}") from error
 
+    def _without_low_rank(self, rows: list[Row[Job]]) -> Iterator[Row[Job]]:
+        """Rows whose adapters have become edits, where they can."""
+        known: dict[LowRank, tuple[Edit, ...]] = {}
+        for row in rows:
+            adapter = row.job.adapter
+            if type(adapter) is not LowRank or self._needs_nnsight(row):
+                yield row
+                continue
+            if adapter not in known:
+                try:
+                    known[adapter] = as_edits(self.module, adapter)
+                except SteerboardError as error:
+                    raise RowError(row.index, str(error)) from None
+            job = replace(row.job, edits=(*known[adapter], *row.job.edits), adapter=None)
+            yield Row(row.index, job, row.answer)
+
     def _generate(self, on_token: OnToken | None, rows: list[Row[Request]]) -> Iterator[Completion]:
-        paths = self._by_path(rows)
-        if fast := paths["fast"]:
+        for path, own in self._by_path(rows).items():
+            if path != "fast":
+                yield from self._stock(path).generate(own, self.stop_tokens, on_token)
+                continue
             fit = self._fit()
             assert isinstance(fit, Fit)
-            worth_packing = sum(row.job.decoding.max_new_tokens for row in fast) >= PACKING_TOKENS
+            worth_packing = sum(row.job.decoding.max_new_tokens for row in own) >= PACKING_TOKENS
             packed = PackedModel(self.module, self._weights if worth_packing else None)
-            yield from Scheduler(packed, fit.page_bytes, fast).run(self.stop_tokens, on_token)
-        if plain := paths["nnsight"]:
-            model = self._plain()
-            yield from (model.generate(row, self.stop_tokens, on_token) for row in plain)
+            yield from Scheduler(packed, fit, own).run(self.stop_tokens, on_token)
 
     def _likelihoods(self, rows: list[Row[Continuation]]) -> Iterator[Likelihood]:
-        paths = self._by_path(rows)
-        if fast := paths["fast"]:
-            yield from likelihoods(PackedModel(self.module), fast)
-        if plain := paths["nnsight"]:
-            yield from map(self._plain().likelihood, plain)
+        for path, own in self._by_path(rows).items():
+            if path == "fast":
+                yield from likelihoods(PackedModel(self.module), own)
+            else:
+                yield from self._stock(path).likelihoods(own)
 
     def _by_path(self, rows: list[Row[Job]]) -> dict[str, list[Row[Job]]]:
-        fit = None if self.prefer == "nnsight" else self._fit()
+        fit = None if all(map(self._needs_nnsight, rows)) else self._fit()
         paths: dict[str, list[Row[Job]]] = defaultdict(list)
         for row in rows:
-            paths["fast" if isinstance(fit, Fit) and _packable(row, fit) else "nnsight"].append(row)
+            length = max(each.final_length for each in with_twins([row]))
+            if self._needs_nnsight(row):
+                paths["nnsight"].append(row)
+            elif isinstance(fit, Fit) and length <= fit.max_length:
+                paths["fast"].append(row)
+            else:
+                paths["batched"].append(row)
         return paths
 
+    def _needs_nnsight(self, row: Row) -> bool:
+        return self.prefer == "nnsight" or row.job.program is not None
+
     def _fit(self) -> Fit | str:
-        structure = (self.module.dtype, self.module.device, *map(type, self.module.modules()))
-        if structure not in self._fits:
-            self._fits[structure] = probe(self.module)
-        return self._fits[structure]
+        return self._probed(probe)
 
-    def _plain(self) -> "PlainModel":
-        from harness.engine.plain import PlainModel  # importing nnsight takes seconds
+    def _probed(self, check: Callable[[Any], Any]) -> Any:
+        """A probe runs again only when the module's structure has changed."""
+        key = (check, self.module.dtype, self.module.device, *map(type, self.module.modules()))
+        if key not in self._probes:
+            self._probes[key] = check(self.module)
+        return self._probes[key]
 
-        return PlainModel(self.module)
+    def _stock(self, path: str) -> BatchedModel:
+        if path == "nnsight":
+            from harness.engine.plain import PlainModel  # importing nnsight takes seconds
 
-
-def _packable(row: Row, fit: Fit) -> bool:
-    job, length = row.job, row.length
-    if isinstance(job, Request):
-        length += job.decoding.max_new_tokens
-    return length <= fit.max_length and not job.program and not any(edit.module for edit in job.edits)
+            return PlainModel(self.module)
+        model = BatchedModel(self.module, self._probed(max_padded_length))
+        use_onednn(model.module)
+        return model
 
 
 def open_backend(module: Any, stop_tokens: Iterable[int], prefer: Preference = "auto") -> LocalBackend:

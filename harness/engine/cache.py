@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from harness.engine.memory import zeros
+from harness.engine.recurrent import RecurrentStates
 from harness.engine.request import Request
 from harness.engine.rows import Row
 
@@ -14,7 +15,7 @@ PAGE = 32  # tokens
 
 
 def most_pages(row: Row[Request]) -> int:
-    return -(-(len(row.job.prompt) + row.job.decoding.max_new_tokens - 1) // PAGE)
+    return -(-(row.final_length - 1) // PAGE)
 
 
 class Cache:
@@ -23,7 +24,7 @@ class Cache:
     They are finite, except after a step that was run ahead: the CUDA kernel does not read them.
     """
 
-    def __init__(self, size: int, key_dtype: torch.dtype | None) -> None:
+    def __init__(self, size: int, key_dtype: torch.dtype | None, max_rows: int) -> None:
         self.size = self.unpromised = size
         self.spare = size  # one more page, which no row gets
         self.key_dtype = key_dtype  # or else the model's
@@ -31,14 +32,17 @@ class Cache:
         self._free = list(reversed(range(size)))
         # Keys [pages, heads, size, PAGE] and values [pages, heads, PAGE, size]
         self.layers: dict[int, tuple[Tensor, Tensor]] = {}
+        self.recurrent = RecurrentStates(max_rows)
 
     def add(self, row: Row[Request]) -> None:
         """Promises a row all the pages that it may need. It takes each when it gets there."""
         self.pages[row] = []
+        self.recurrent.add(row)
         self.unpromised -= most_pages(row)
 
     def remove(self, row: Row[Request]) -> None:
         self._free += self.pages.pop(row)
+        self.recurrent.remove(row)
         self.unpromised += most_pages(row)
 
     def table(self, rows: Sequence[Row[Request]], more: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -7,10 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.engine.packed import PackedModel
+from harness.engine.packed import PackedModel, take
 from harness.engine.prefill import PREFILL_TOKENS, Prefill
 from harness.engine.request import Continuation, Likelihood
 from harness.engine.rows import Row, require_finite, smaller_batch
+from harness.engine.sampling import contrasted
 
 
 def likelihoods(model: PackedModel, rows: Iterable[Row[Continuation]]) -> Iterator[Likelihood]:
@@ -30,16 +31,34 @@ def likelihoods(model: PackedModel, rows: Iterable[Row[Continuation]]) -> Iterat
 
 @torch.inference_mode()
 def _batch(model: PackedModel, rows: list[Row[Continuation]]) -> list[Likelihood]:
-    prefill = Prefill(model, rows)
-    ends = zip(rows, prefill.bounds[1:], strict=True)
+    contrasting = [row for row in rows if row.twins]
+    rows = [*contrasting, *(row for row in rows if not row.twins)]
+    prefill = Prefill(model, [*rows, *(row.twins[0] for row in contrasting)])
+    ends = zip(prefill.rows, prefill.bounds[1:], strict=True)
     states, which = prefill.run(
         np.concatenate([np.arange(end - len(row.job.tokens), end) for row, end in ends])
     )
     targets = np.array([token for row in rows for token in row.job.tokens])
+    own, other = which[: len(targets)], which[len(targets) :]
     table = torch.empty(2, len(targets))
-    for part in model.chunks(len(states)):
+
+    # The tokens that are contrasted come first. Each needs the logits of two states.
+    weights = torch.tensor(
+        [row.job.contrast.weight for row in rows if row.job.contrast for _ in row.job.tokens]
+    )
+    for part in model.chunks(len(other)):
+        logits, twins = (model.logits(take(states, torch.as_tensor(x[part]))) for x in (own, other))
+        logits = contrasted(logits, twins, weights[part, None].to(logits))
+        table[:, part] = read_logits(logits, np.arange(len(logits)), targets[part])
+
+    # The rest may share a state, as the choices of one question do.
+    distinct, which = np.unique(own[len(other) :], return_inverse=True)
+    for part in model.chunks(len(distinct)):
         here = np.flatnonzero((part.start <= which) & (which < part.stop))
-        table[:, here] = read_logits(model.logits(states[part]), which[here] - part.start, targets[here])
+        logits = model.logits(take(states, torch.as_tensor(distinct[part])))
+        table[:, len(other) + here] = read_logits(
+            logits, which[here] - part.start, targets[len(other) + here]
+        )
     return split_by_row(table, rows)
 
 

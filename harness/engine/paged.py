@@ -42,20 +42,22 @@ class PagedAttention:
         visible = rule.visible(indices(positions[owners])[:, None], indices(starts)[:, None] + cells)
         self.mask = torch.where(visible.view(-1, PAGE), 0.0, -torch.inf).index_select(0, indices(entry))
 
-    def __call__(self, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+    def __call__(self, query: Tensor, keys: Tensor, values: Tensor, sinks: Tensor | None) -> Tensor:
         flat = query.flatten(0, 2).float()
         scores = _sums(keys, self.key_rows, self.key_bags, flat.index_select(0, self.queries))
-        weights = self._softmax(self.rule.scaled(scores).add_(self.mask), len(flat)).to(values.dtype)
+        sinks = None if sinks is None else sinks.float().repeat(len(query))
+        weights = self._softmax(self.rule.scaled(scores).add_(self.mask), len(flat), sinks).to(values.dtype)
         return _sums(values, self.value_rows, self.value_bags, weights).view(*query.shape[:3], -1)
 
-    def _softmax(self, scores: Tensor, count: int) -> Tensor:
+    def _softmax(self, scores: Tensor, count: int, sinks: Tensor | None) -> Tensor:
         """Over all the bags of each of `count` queries."""
-        if self.equal_rows:
+        if self.equal_rows and sinks is None:
             return scores.view(count, -1).softmax(1)
-        peaks = scores.new_full((count,), -torch.inf).scatter_reduce_(0, self.queries, scores.amax(1), "amax")
+        sinks = scores.new_full((count,), -torch.inf) if sinks is None else sinks
+        peaks = sinks.scatter_reduce(0, self.queries, scores.amax(1), "amax")
         # exp itself is ten times slower on the masked cells.
         weights = scores.sub_(peaks.index_select(0, self.queries)[:, None]).mul_(1 / math.log(2)).exp2_()
-        totals = torch.zeros_like(peaks).scatter_add_(0, self.queries, weights.sum(1))
+        totals = (sinks - peaks).exp_().scatter_add_(0, self.queries, weights.sum(1))
         return weights.div_(totals.index_select(0, self.queries)[:, None])
 
 

@@ -1,14 +1,15 @@
-"""Decides whether the fast engine runs a model exactly, by trying it."""
+"""Decides which paths run a model exactly, by trying them."""
 
 import math
 from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import nn
+from torch import Tensor
 
 from harness.config.decoding import Decoding
 from harness.engine.attention import UnsupportedError
+from harness.engine.batched import BatchedModel, Stream
 from harness.engine.cache import most_pages
 from harness.engine.cuda import best_decode
 from harness.engine.linear import use_onednn
@@ -19,54 +20,82 @@ from harness.engine.rows import Row
 from harness.engine.shadow import shadow
 from harness.steering import Edit
 
-_LONG, _SHORT, _NEXT = (11, 12, 13, 14, 15), (11, 12, 21), 22
+_LONG, _SHORT, _NEXT = (11, 12, 13, 14, 15), (11, 12, 21), (22, 23)
+_DECODING = Decoding(max_new_tokens=3)
 
 
 @dataclass(frozen=True)
 class Fit:
     page_bytes: int  # of keys and values
+    row_bytes: int  # of recurrent states
     max_length: float  # of the rows that it runs exactly
 
 
 def probe(module: Any) -> Fit | str:
     """What the fast engine needs to know of a model, or else why it cannot run it."""
     try:
-        return Fit(_compare(module), _max_length(module))
+        return _try_packed(module)
     except UnsupportedError as error:
         return str(error)
     except Exception as error:  # stock code fails in any number of ways on inputs that it does not expect
         return f"it raises {type(error).__name__} on packed tokens"
 
 
+def max_padded_length(module: Any) -> float:
+    """Up to what length the stock forward pass gives a row with padding what it gives that row alone."""
+    rows = [Row(number, Request(prompt, _DECODING)) for number, prompt in enumerate((_LONG, _SHORT))]
+    try:
+        stream = Stream(BatchedModel(module, math.inf), rows)
+        _compare(module, stream.logits(1, use_cache=True)[1, 0], rows[1])
+        stream.keep(rows[1:])
+        rows[1].answer.append(_NEXT[0])
+        _compare(module, stream.logits(1, use_cache=True)[0, 0], rows[1])
+    except Exception:
+        return 0
+    return _max_length(module)
+
+
 @torch.inference_mode()
-def _compare(module: Any) -> int:
-    """Checks a row that shares a prefix, is padded and takes a cached step, against the stock forward."""
+def _try_packed(module: Any) -> Fit:
+    """Checks a row that shares a prefix, is set apart late, is padded and takes cached steps."""
     model = PackedModel(module)
-    if getattr(module, "_is_stateful", False) or any(
-        isinstance(p, nn.Conv1d) for p in model.blocks.modules()
-    ):
-        raise UnsupportedError("it mixes tokens outside attention")
-    split = (Edit(0, lambda hidden, _: hidden),)
-    rows = [
-        Row(0, Request(_LONG, Decoding(max_new_tokens=2))),
-        Row(1, Request(_SHORT, Decoding(max_new_tokens=2), split)),
+    if getattr(module, "_is_stateful", False) and not model.mixers:
+        raise UnsupportedError("it keeps a state outside attention")
+    splits = [
+        (),
+        (Edit(0, lambda hidden, _: hidden),),
+        (Edit(max(len(model.blocks) - 2, 0), lambda hidden, _: hidden),),
     ]
-    decode = best_decode(module)(model, sum(map(most_pages, rows)))
+    rows = [
+        Row(number, Request(prompt, _DECODING, edits))
+        for number, (prompt, edits) in enumerate(zip((_LONG, _LONG, _SHORT), splits, strict=True))
+    ]
+    decode = best_decode(module)(model, sum(map(most_pages, rows)), len(rows))
     cache = decode.cache
     for row in rows:
         cache.add(row)
     prefill = Prefill(model, rows, cache)
     prefill.run(prefill.bounds[1:] - 1)
-    for row in rows:
-        row.answer.append(_NEXT)
-    logits = model.logits(decode.run())
-    ids = torch.tensor([[*_SHORT, _NEXT]], device=module.device)
+    for token in _NEXT if model.mixers else _NEXT[:1]:  # a second step shows that the first kept its state
+        for row in rows:
+            row.answer.append(token)
+        states = decode.run()
+    _compare(module, model.logits(states)[-1], rows[-1])
+    return Fit(
+        page_bytes=sum(pool[0].nbytes for pair in cache.layers.values() for pool in pair),
+        row_bytes=sum(pool[0].nbytes for pools in cache.recurrent.pools.values() for pool in pools),
+        max_length=_max_length(module),
+    )
+
+
+@torch.no_grad()
+def _compare(module: Any, logits: Tensor, row: Row) -> None:
+    ids = torch.tensor([[*row.job.prompt, *row.answer]], device=module.device)
     use_onednn(stock := shadow(module))
     expected = stock(input_ids=ids, use_cache=False).logits[0, -1].float()
-    error = float((logits[1] - expected).std() / expected.std())
+    error = float((logits - expected).std() / expected.std())
     if not error <= max(1e-3, 16 * torch.finfo(module.dtype).eps):
         raise UnsupportedError(f"its logits differ by {error:.2g} of their spread")
-    return sum(pool[0].nbytes for pair in cache.layers.values() for pool in pair)
 
 
 def _max_length(module: Any) -> float:

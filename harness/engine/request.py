@@ -12,6 +12,13 @@ from harness.steering import Adapter, Edit, Program
 OnToken = Callable[[int, int], None]  # given a request's index and its newest token
 
 
+class Contrast(NamedTuple):
+    """The logits are moved away from those after another prompt, by `weight` times the difference."""
+
+    prompt: tuple[int, ...]
+    weight: float
+
+
 @dataclass(frozen=True)
 class Request:
     prompt: tuple[int, ...]
@@ -21,6 +28,7 @@ class Request:
     program: Program | None = None
     until: Callable[[Sequence[int]], bool] | None = None  # whether the answer so far is complete
     adapter: Adapter | None = None
+    contrast: Contrast | None = None
 
 
 @dataclass(frozen=True)
@@ -39,6 +47,7 @@ class Continuation:
     edits: tuple[Edit, ...] = ()
     program: Program | None = None
     adapter: Adapter | None = None
+    contrast: Contrast | None = None
 
 
 @dataclass(frozen=True)
@@ -60,7 +69,7 @@ class RowError(SteerboardError):
 
 
 class Route(NamedTuple):
-    """The path that a row takes through a back end, such as "fast" or "nnsight", and why."""
+    """The path that a row takes through a back end, such as "fast", "batched" or "nnsight", and why."""
 
     name: str
     reason: str

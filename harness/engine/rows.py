@@ -1,8 +1,8 @@
 """A request or a continuation, while a back end works on it."""
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Generic, TypeVar
 
 from torch import Tensor, nn
@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from harness.engine.memory import out_of_memory
 from harness.engine.request import Completion, Continuation, OnToken, Request, RowError
 from harness.model.edits import EditError, Editor
+from harness.model.memories import Remembered
 
 Job = TypeVar("Job", Request, Continuation)
 NO_TOKEN = -1  # is drawn from logits that are not finite
@@ -21,10 +22,29 @@ class Row(Generic[Job]):
     index: int
     job: Job
     answer: list[int] = field(default_factory=list)  # the tokens that follow the prompt, so far
+    remembered: Remembered = field(default_factory=dict)
+    is_twin: bool = False  # it runs the prompt that the row before it is contrasted with
+
+    def __post_init__(self) -> None:
+        self.twins: list[Row[Job]] = []  # at most one
+        if contrast := self.job.contrast:
+            job = replace(self.job, prompt=contrast.prompt, contrast=None)
+            self.twins.append(Row(self.index, job, answer=self.answer, is_twin=True))
 
     @property
     def length(self) -> int:
         return len(self.job.prompt) + len(self.answer)
+
+    @property
+    def final_length(self) -> int:
+        """The most that it may reach."""
+        if isinstance(self.job, Request):
+            return len(self.job.prompt) + self.job.decoding.max_new_tokens
+        return self.length
+
+
+def with_twins(rows: Iterable[Row[Job]]) -> list[Row[Job]]:
+    return [each for row in rows for each in (row, *row.twins)]
 
 
 def advance(
@@ -47,7 +67,8 @@ def advance(
 
 def editor_for(blocks: nn.ModuleList, rows: Sequence[Row]) -> Editor:
     with blaming(rows):
-        return Editor(blocks, [row.job.edits for row in rows], [len(row.job.prompt) for row in rows])
+        edits, lengths = [row.job.edits for row in rows], [len(row.job.prompt) for row in rows]
+        return Editor(blocks, edits, lengths, [row.remembered for row in rows])
 
 
 @contextmanager

@@ -22,6 +22,22 @@ BLOCK = 256
 
 def sample(logits: Tensor, rows: Sequence[Row[Request]]) -> Tensor:
     """A token for each row, from float32 logits [rows, vocabulary], which it overwrites."""
+    twins = np.flatnonzero([row.is_twin for row in rows])
+    if not len(twins):
+        return _sample(logits, rows)
+    weights = torch.tensor([row.job.contrast.weight for row in rows if row.job.contrast], dtype=torch.float32)
+    own, other = sent(twins - 1, logits.device), sent(twins, logits.device)
+    logits[own] = contrasted(logits[own], logits[other], sent(weights, logits.device)[:, None])
+    tokens = _sample(logits, rows)
+    tokens[other] = tokens[own]
+    return tokens
+
+
+def contrasted(logits: Tensor, other: Tensor, weight: Tensor | float) -> Tensor:
+    return logits + weight * (logits - other)
+
+
+def _sample(logits: Tensor, rows: Sequence[Row[Request]]) -> Tensor:
     _penalise(logits, rows)
     if spare := -logits.shape[1] % BLOCK:
         logits = torch.nn.functional.pad(logits, (0, spare), value=-torch.inf)

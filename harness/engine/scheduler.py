@@ -3,7 +3,7 @@
 import heapq
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from itertools import pairwise
 
 import torch
 from torch import Tensor
@@ -13,8 +13,9 @@ from harness.engine.cuda import best_decode
 from harness.engine.memory import free_bytes
 from harness.engine.packed import PackedModel, take
 from harness.engine.prefill import PREFILL_TOKENS, Prefill
+from harness.engine.probe import Fit
 from harness.engine.request import Completion, OnToken, Request, RowError
-from harness.engine.rows import Row, advance, smaller_batch
+from harness.engine.rows import Row, advance, smaller_batch, with_twins
 from harness.engine.sampling import sample
 from harness.model.devices import fetching
 
@@ -23,52 +24,72 @@ CPU_ROWS, ACCELERATOR_ROWS = 256, 1024  # at most, in a batch
 
 
 class Scheduler:
-    def __init__(self, model: PackedModel, page_bytes: int, rows: Iterable[Row[Request]]) -> None:
+    """A row with a contrast joins, steps and leaves together with its twin, which follows it."""
+
+    def __init__(self, model: PackedModel, fit: Fit, rows: Iterable[Row[Request]]) -> None:
         self.model = model
-        self.max_pages = int(MEMORY_SHARE * free_bytes(model.device) / page_bytes)
-        self._start(rows, CPU_ROWS if model.device.type == "cpu" else ACCELERATOR_ROWS)
+        room = MEMORY_SHARE * free_bytes(model.device)
+        max_rows = CPU_ROWS if model.device.type == "cpu" else ACCELERATOR_ROWS
+        if fit.row_bytes:
+            max_rows = max(1, min(max_rows, int(room / 2 / fit.row_bytes)))
+        self.max_pages = int((room - max_rows * fit.row_bytes) / max(fit.page_bytes, 1))
+        self._start(rows, max_rows)
 
     def run(self, stops: Collection[int], on_token: OnToken | None) -> Iterator[Completion]:
         while self.waiting or self.cache.pages:
             for row, token in self._step():
                 if completion := advance(row, token, stops, on_token):
-                    self.cache.remove(row)
+                    for each in with_twins([row]):
+                        self.cache.remove(each)
                     yield completion
 
     def _start(self, rows: Iterable[Row[Request]], max_rows: int) -> None:
         # The longest go first, with equal prompts side by side.
         order = sorted(rows, key=lambda row: (-row.job.decoding.max_new_tokens, -row.length, row.job.prompt))
-        needs = heapq.nlargest(max_rows, map(most_pages, order))
+        needs = heapq.nlargest(max_rows, map(_pages, order))
         self.waiting, self.max_rows = deque(order), max_rows
         pages = max(needs[0], min(sum(needs), self.max_pages))
-        self.decode = best_decode(self.model.module)(self.model, pages)
+        slots = min(max_rows + 1, len(with_twins(order)))  # the last row to join may bring a twin
+        self.decode = best_decode(self.model.module)(self.model, pages, slots)
         self.cache = self.decode.cache
         self.ahead: tuple[list[Row[Request]], Tensor] | None = None  # the rows and states of a queued step
+        self.is_spoilt = False  # a step broke off, after it had updated some memories and states
+
+    def _running(self) -> list[Row[Request]]:
+        return [row for row in self.cache.pages if not row.is_twin]
 
     @torch.inference_mode()
     def _step(self) -> list[tuple[Row[Request], int]]:
         """The next token of the rows that can join now, or else of those that are running."""
+        if self.is_spoilt:
+            self._start([*self._running(), *self.waiting], self.max_rows)
         joining = [] if self.ahead and self.cache.pages else self._admit()
         try:
             rows, states = self._prefill(joining) if joining else self._decode()
-            parts = self.model.chunks(len(rows))
-            drawn = torch.cat([sample(self.model.logits(states[part]), rows[part]) for part in parts])
+            drawn = self._draw(rows, states)
             tokens, self.ahead = fetching(drawn), None
             if self.decode.runs_ahead and not joining:
                 self._run_ahead(rows, drawn)
         except (MemoryError, RuntimeError) as error:
             # The rows keep their answers so far, and wait for a smaller cache.
-            running, self.max_pages = list(self.cache.pages), self.cache.size // 2
+            running, self.max_pages = self._running(), self.cache.size // 2
             self._start([*running, *self.waiting], smaller_batch(error, running, self.max_rows))
             return []
-        return list(zip(rows, tokens(), strict=True))
+        return [(row, token) for row, token in zip(rows, tokens(), strict=True) if not row.is_twin]
+
+    def _draw(self, rows: list[Row[Request]], states: Tensor) -> Tensor:
+        starts = {part.start - rows[part.start].is_twin for part in self.model.chunks(len(rows))}
+        parts = [slice(*ends) for ends in pairwise([*sorted(starts), len(rows)])]
+        return torch.cat([sample(self.model.logits(states[part]), rows[part]) for part in parts])
 
     def _run_ahead(self, rows: list[Row[Request]], drawn: Tensor) -> None:
         """Queues the next step before this one's tokens are read. Rows that stop here waste their part."""
         if self._has_room() or any(len(row.answer) + 1 == row.job.decoding.max_new_tokens for row in rows):
             return
-        with suppress(RowError):  # it is raised again if its row goes on
+        try:
             self.ahead = rows, self.decode.run(drawn.clamp(min=0))
+        except RowError:  # it is raised again if its row goes on
+            self.is_spoilt = True
 
     def _has_room(self) -> bool:
         """Rows that join in numbers share more of their prompts."""
@@ -82,11 +103,12 @@ class Scheduler:
         joining: list[Row[Request]] = []
         tokens = 0
         while self.waiting and len(self.cache.pages) < self.max_rows and tokens < PREFILL_TOKENS:
-            if most_pages(self.waiting[0]) > self.cache.unpromised:
+            if _pages(self.waiting[0]) > self.cache.unpromised:
                 break
-            joining.append(self.waiting.popleft())
-            self.cache.add(joining[-1])
-            tokens += joining[-1].length
+            for row in with_twins([self.waiting.popleft()]):
+                joining.append(row)
+                self.cache.add(row)
+                tokens += row.length
         return joining
 
     def _prefill(self, rows: list[Row[Request]]) -> tuple[list[Row[Request]], Tensor]:
@@ -100,3 +122,7 @@ class Scheduler:
         rows, states = self.ahead
         kept = [number for number, row in enumerate(rows) if row in self.cache.pages]
         return list(self.cache.pages), take(states, torch.tensor(kept))
+
+
+def _pages(row: Row[Request]) -> int:
+    return sum(map(most_pages, with_twins([row])))

@@ -11,7 +11,7 @@ from torch import Tensor
 
 from harness.model.devices import sent
 
-SLICE_TOKENS = 1024  # that a block takes at a time, padding included: its activations stay small
+SLICE_TOKENS = 1024  # that a block takes at a time, padding included, unless one row has more
 SLICE_KEYS = 16384  # that they attend to, likewise
 GPU_FACTOR = 8  # on both, since a GPU would otherwise wait for Python
 
@@ -26,6 +26,7 @@ class Slice:
     query_positions: Tensor
     keys: Tensor  # [rows, keys]: nodes
     real: Tensor  # [nodes]: where each lies among the padded queries
+    runs: tuple[np.ndarray, np.ndarray, np.ndarray]  # [rows, 1]: as `Trie._runs` gives them
 
 
 class Trie:
@@ -63,8 +64,8 @@ class Trie:
         """Where a row starts, and the ends of a run of its tokens that no earlier row has."""
         new = np.diff(np.searchsorted(self.token, self.bounds)).tolist()
         for (start, end), count in zip(pairwise(self.bounds.tolist()), new, strict=True):
-            for first in range(end - count, end, self.max_tokens):
-                yield start, first, min(first + self.max_tokens, end)
+            if count:
+                yield start, end - count, end
 
     def _slice(self, start: np.ndarray, first: np.ndarray, end: np.ndarray) -> Slice:
         # Padding repeats a run's last token, so that no row ever reads another's states.
@@ -72,11 +73,12 @@ class Trie:
         queries = np.minimum(padded, end - 1)
         keys = np.minimum(start + np.arange((end - start).max()), end - 1)
         nodes = slice(int(self.node[first[0, 0]]), int(self.node[end[-1, 0] - 1]) + 1)
-        arrays = (
-            self.token[nodes],
-            self.node[queries] - nodes.start,
-            queries - start,
-            self.node[keys],
-            np.flatnonzero(padded < end),
+        return Slice(
+            nodes=nodes,
+            tokens=sent(self.token[nodes], self.device),
+            queries=sent(self.node[queries] - nodes.start, self.device),
+            query_positions=sent(queries - start, self.device),
+            keys=sent(self.node[keys], self.device),
+            real=sent(np.flatnonzero(padded < end), self.device),
+            runs=(start, first, end),
         )
-        return Slice(nodes, *(sent(array, self.device) for array in arrays))

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 from torch.utils.hooks import RemovableHandle
 
@@ -11,6 +12,8 @@ from harness.errors import SteerboardError, did_you_mean
 
 Place = tuple[int, str]  # a block, and the name of a part of it ("" for the block's own output)
 HEADS = "heads"  # the input of the attention's output projection: [tokens, heads * head size]
+# Before a part's name: its input and output side by side, of which the output alone can be changed.
+AROUND = "around "
 _OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense", "wo")
 
 
@@ -25,7 +28,7 @@ def find_blocks(module: Any) -> nn.ModuleList:
 
 def find_part(blocks: nn.ModuleList, place: Place) -> nn.Module:
     """The module whose output lies at this place, or for `heads` whose input does."""
-    layer, name = place
+    layer, name = place[0], place[1].removeprefix(AROUND)
     parts = dict(blocks[layer].named_modules())
     for path, part in list(parts.items()):
         owner, _, last = path.rpartition(".")
@@ -44,7 +47,13 @@ def map_hidden(output: Any, function: Callable[[Tensor], Tensor]) -> Any:
 
 def hook(blocks: nn.ModuleList, place: Place, function: Callable[[Tensor], Tensor]) -> RemovableHandle:
     """Passes the states at a place through `function`."""
+
+    def around(_: nn.Module, inputs: tuple[Tensor], output: Tensor) -> Tensor:
+        return function(torch.cat([inputs[0], output], -1))[..., -output.shape[-1] :].contiguous()
+
     part = find_part(blocks, place)
+    if place[1].startswith(AROUND):
+        return part.register_forward_hook(around, prepend=True)
     if place[1] == HEADS:
         return part.register_forward_pre_hook(lambda _, inputs: map_hidden(inputs, function))
     return part.register_forward_hook(lambda _, __, output: map_hidden(output, function))

@@ -1,9 +1,11 @@
 """Applies edits to hidden states. Generation, scoring and training all steer through here."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
+from itertools import accumulate
+from operator import mul
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +15,8 @@ from torch import Tensor, nn
 from harness.errors import SteerboardError
 from harness.model.blocks import Place, find_part, hooked
 from harness.model.devices import sent
-from harness.steering import Change, Edit, Positions, Site
+from harness.model.memories import Recall, Remembered, call
+from harness.steering import Edit, Memory, Positions, Site
 
 
 class EditError(SteerboardError):
@@ -27,91 +30,145 @@ class EditError(SteerboardError):
 class _Group(NamedTuple):
     """Edits that one call of `change` serves."""
 
-    change: Change
+    change: Callable[..., Tensor]
     positions: Positions
+    recall: Recall | None
     member: np.ndarray  # [rows], bool
     strength: np.ndarray  # [rows, k]
 
 
 class Editor:
-    """The edits of a batch of rows, ready to apply to any selection of their tokens."""
+    """The edits of a batch of rows, ready to apply to their tokens. A token at a position below 0 is padding.
+
+    `remembered` carries each row's memories over from an earlier editor.
+    """
 
     def __init__(
-        self, blocks: nn.ModuleList, edits_per_row: Sequence[Sequence[Edit]], prompt_lengths: Sequence[int]
+        self,
+        blocks: nn.ModuleList,
+        edits_per_row: Sequence[Sequence[Edit]],
+        prompt_lengths: Sequence[int],
+        remembered: Sequence[Remembered] | None = None,
     ) -> None:
         self.prompt_lengths = np.array([int(length) for length in prompt_lengths])
+        self.remembered = remembered or [{} for _ in edits_per_row]
         # A model may be spread over several devices. Its edits' tensors are all on the first.
         self.device = next((weight.device for weight in blocks.parameters() if not weight.is_meta), None)
         # A row's nth edit at a place goes into that place's nth turn, which keeps each row's order.
         self.turns: dict[Place, dict[int, dict[object, _Group]]] = defaultdict(lambda: defaultdict(dict))
-        count = len(edits_per_row)
+        self.recalls: dict[Place, dict[Memory, Recall]] = defaultdict(dict)
+        count, checked = len(edits_per_row), {}
         for row, edits in enumerate(edits_per_row):
-            places = [_place(blocks, edit, row) for edit in edits]
-            for number, (edit, place) in enumerate(zip(edits, places, strict=True)):
-                turn = self.turns[place][places[:number].count(place)]
+            turns: Counter[Place] = Counter()
+            for edit in edits:
+                if (edit.layer, edit.module) not in checked:
+                    checked[edit.layer, edit.module] = _place(blocks, edit.layer, edit.module, row)
+                place = checked[edit.layer, edit.module]
+                turn = self.turns[place][turns[place]]
+                turns[place] += 1
+                recall = self._recall(blocks, edit.memory, place, row) if edit.memory else None
                 change = edit.change if isinstance(edit.change, Hashable) else id(edit.change)
-                key = (change, edit.positions, len(edit.strength))
+                key = (change, edit.positions, recall, len(edit.strength))
                 if key not in turn:
                     strength = np.zeros((count, len(edit.strength)), np.float32)
-                    turn[key] = _Group(edit.change, edit.positions, np.zeros(count, bool), strength)
+                    turn[key] = _Group(edit.change, edit.positions, recall, np.zeros(count, bool), strength)
                 turn[key].member[row], turn[key].strength[row] = True, edit.strength
 
     @property
     def places(self) -> list[Place]:
-        return list(self.turns)
+        """Where states are changed or read."""
+        return list(dict.fromkeys([*self.turns, *self.recalls]))
 
     def apply(self, place: Place, rows: np.ndarray, positions: np.ndarray, hidden: Tensor) -> Tensor:
-        """Edits states [..., width], whose tokens lie at these rows and positions."""
-        if place not in self.turns:
+        """Reads and changes states [..., width], whose tokens lie at these rows and positions."""
+        self.read(place, rows, positions, hidden)
+        return self.change(place, rows, positions, hidden)
+
+    def read(self, place: Place, rows: np.ndarray, positions: np.ndarray, hidden: Tensor) -> None:
+        """Brings the memories up to date. It needs every token of the pass, in order."""
+        for recall in self.recalls.get(place, {}).values():
+            chosen = np.flatnonzero(recall.member[rows] & (positions >= 0))
+            if len(chosen):
+                states = hidden.reshape(len(rows), -1)[sent(chosen, hidden.device)]
+                with _blamed(f"The memory at layer {place[0]}", int(rows[chosen[0]])):
+                    recall.read(rows[chosen], positions[chosen], states.to(self.device, torch.float32))
+
+    def change(self, place: Place, rows: np.ndarray, positions: np.ndarray, hidden: Tensor) -> Tensor:
+        """Edits any selection of the tokens that were read."""
+        selections = list(self._selections(place, rows, positions))
+        if not selections:
             return hidden
+        if len(rows) not in accumulate(hidden.shape, mul):
+            message = f"The module '{place[1]}' cannot be edited: it does not give one state for each token."
+            raise EditError(message, int(rows[selections[0][1][0]]))
         states = hidden.reshape(len(rows), -1).to(self.device, torch.float32, copy=True)
         on_device = partial(sent, device=states.device)
-        for group, chosen, in_prompt in self._selections(place, rows, positions):
+        for group, chosen, in_prompt in selections:
             index = on_device(chosen)
             site = Site(*map(on_device, (positions[chosen], in_prompt, group.strength[rows[chosen]])))
-            try:
-                states.index_copy_(0, index, _call(group.change, states.index_select(0, index), site))
-            except Exception as error:
-                message = f"The edit at layer {place[0]} raised {type(error).__name__}: {error}"
-                raise EditError(message, int(rows[chosen[0]])) from error
+            memory = [group.recall.at(rows[chosen], positions[chosen])] if group.recall else []
+            with _blamed(f"The edit at layer {place[0]}", int(rows[chosen[0]])):
+                states.index_copy_(0, index, call(group.change, states.index_select(0, index), site, *memory))
         return states.to(hidden.device, hidden.dtype).view(hidden.shape)
 
-    def marks(self, place: Place, rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
+    def marks(self, places: Iterable[Place], rows: np.ndarray, positions: np.ndarray) -> np.ndarray:
         """A number for each token. Equal states at one position with equal marks are edited alike."""
         marks = np.zeros(len(rows), np.int64)
-        for group, chosen, in_prompt in self._selections(place, rows, positions):
-            strengths = np.unique(group.strength, axis=0, return_inverse=True)[1].ravel()
-            kinds = (marks[chosen] * len(strengths) + strengths[rows[chosen]]) * 2 + in_prompt
-            marks[chosen] = marks.max() + 1 + np.unique(kinds, return_inverse=True)[1]
+        for place in places:
+            for group, chosen, in_prompt in self._selections(place, rows, positions):
+                strengths = _kinds(group.strength)
+                kinds = (marks[chosen] * len(strengths) + strengths[rows[chosen]]) * 2 + in_prompt
+                if group.recall:
+                    values = group.recall.at(rows[chosen], positions[chosen])
+                    kinds = kinds * len(chosen) + _kinds(values.cpu().numpy())
+                marks[chosen] = marks.max() + 1 + np.unique(kinds, return_inverse=True)[1]
         return marks
+
+    def _recall(self, blocks: nn.ModuleList, memory: Memory, edited: Place, row: int) -> Recall:
+        place = _place(blocks, memory.layer, "", row)
+        if place[0] >= edited[0] and place != edited:
+            message = (
+                f"The edit at layer {edited[0]} comes before its memory, the output of layer {place[0]}."
+            )
+            raise EditError(message, row)
+        if memory not in self.recalls[place]:
+            self.recalls[place][memory] = Recall(memory, self.prompt_lengths, self.remembered)
+        self.recalls[place][memory].member[row] = True
+        return self.recalls[place][memory]
 
     def _selections(
         self, place: Place, rows: np.ndarray, positions: np.ndarray
     ) -> Iterator[tuple[_Group, np.ndarray, np.ndarray]]:
         lengths = self.prompt_lengths[rows]
-        for turn in self.turns[place].values():
+        for turn in self.turns.get(place, {}).values():
             for group in turn.values():
-                chosen = np.flatnonzero(group.member[rows] & group.positions.select(positions, lengths))
+                is_selected = group.positions.select(positions, lengths) & (positions >= 0)
+                chosen = np.flatnonzero(group.member[rows] & is_selected)
                 if len(chosen):
                     yield group, chosen, positions[chosen] < lengths[chosen]
 
 
-def _call(change: Change, states: Tensor, site: Site) -> Tensor:
-    """Outside inference mode, since what a change caches while generating may later be trained through."""
-    with_gradients = torch.is_grad_enabled()
-    with torch.inference_mode(False), torch.set_grad_enabled(with_gradients):
-        return change(states.clone() if states.is_inference() else states, site).float()
+def _kinds(table: np.ndarray) -> np.ndarray:
+    """A number for each line of the table, which equal lines share."""
+    return np.unique(table, axis=0, return_inverse=True)[1].ravel()
 
 
-def _place(blocks: nn.ModuleList, edit: Edit, row: int) -> Place:
-    if not -len(blocks) <= edit.layer < len(blocks):
-        raise EditError(f"There is no layer {edit.layer}: the model has layers 0 to {len(blocks) - 1}.", row)
-    place = (edit.layer % len(blocks), edit.module)
-    if edit.module:
-        try:
-            find_part(blocks, place)
-        except SteerboardError as error:
-            raise EditError(str(error), row) from None
+@contextmanager
+def _blamed(what: str, row: int) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        raise EditError(f"{what} raised {type(error).__name__}: {error}", row) from error
+
+
+def _place(blocks: nn.ModuleList, layer: int, module: str, row: int) -> Place:
+    if not -len(blocks) <= layer < len(blocks):
+        raise EditError(f"There is no layer {layer}: the model has layers 0 to {len(blocks) - 1}.", row)
+    place = (layer % len(blocks), module)
+    try:
+        find_part(blocks, place)
+    except SteerboardError as error:
+        raise EditError(str(error), row) from None
     return place
 
 

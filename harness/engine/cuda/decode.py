@@ -13,6 +13,7 @@ from harness.engine.cuda.kernel import attend
 from harness.engine.cuda.recording import Pool, Recording
 from harness.engine.decode import Decode
 from harness.engine.packed import PackedModel
+from harness.model.blocks import Place
 from harness.model.devices import sent
 
 FEW_ROWS, ROW_UNIT = 16, 64  # a batch is padded to the first, or to a multiple of the second
@@ -26,25 +27,29 @@ class _Shape:
     recording: Recording | None = None
 
 
+def _padded(rows: int) -> int:
+    return FEW_ROWS if rows <= FEW_ROWS else rows + -rows % ROW_UNIT
+
+
 class CudaDecode(Decode):
     """Edits may be any Python, so they stay outside the graphs. They are queued while the GPU works."""
 
     runs_ahead, key_dtype = True, None
 
-    def __init__(self, model: PackedModel, pages: int) -> None:
-        super().__init__(model, pages)
+    def __init__(self, model: PackedModel, pages: int, max_rows: int) -> None:
+        super().__init__(model, pages, _padded(max_rows))
         self._shapes: dict[object, _Shape] = {}
-        self._edited: frozenset[int] = frozenset()
+        self._edited: frozenset[Place] = frozenset()
         self._pool: Pool | None = None
         self._recording: Recording | None = None
-        # A replay would skip the user's own hooks.
-        self._can_record = not any(p._forward_hooks or p._forward_pre_hooks for p in model.module.modules())
+        self._can_record = not model.has_hooks  # a replay would skip the user's own
 
     def _states(self, newest: Tensor) -> Tensor:
         count, table = len(self.rows), sent(self._padded_table(), self.model.device)
         newest = torch.nn.functional.pad(newest, (0, len(table) - count))
         newest[2, count:].fill_(self.cache.spare)  # an added row holds one token, in the spare page
-        self._edited |= {layer for layer, _ in self.editor.places}
+        torch.arange(count, len(table), out=newest[4, count:])
+        self._edited |= set(self.editor.places)
         with torch.cuda.device(self.model.device):
             if shape := self._shapes.get(key := (table.shape, self._edited)):
                 shape.newest.copy_(newest)
@@ -57,10 +62,9 @@ class CudaDecode(Decode):
         return states[:count]
 
     def _padded_table(self) -> np.ndarray:
-        count, (pages, owners, starts) = len(self.rows), self.table
-        rows = FEW_ROWS if count <= FEW_ROWS else count + -count % ROW_UNIT
+        pages, owners, starts = self.table
         width = max(MIN_WIDTH, 1 << int(starts.max() // PAGE).bit_length())
-        table = np.full((rows, width), self.cache.spare)
+        table = np.full((_padded(len(self.rows)), width), self.cache.spare)
         table[owners, starts // PAGE] = pages
         return table
 
@@ -82,14 +86,19 @@ class CudaDecode(Decode):
         self._visible: dict[Rule, Tensor] = {}
         return self.model.states(self, self.newest[:2])
 
-    def _edit(self, layer: int, hidden: Tensor) -> Tensor:
-        if layer in self._edited:
-            (self._recording.cut if self._recording else self._edit_in_place)(layer, hidden)
+    def edit_part(self, place: Place, hidden: Tensor) -> Tensor:
+        own = hidden.clone(memory_format=torch.contiguous_format)  # the block may hold the same tensor
+        self._edit(place, own.view(len(self._table), -1))
+        return own
+
+    def _edit(self, place: Place, hidden: Tensor) -> Tensor:
+        if place in self._edited:
+            (self._recording.cut if self._recording else self._edit_in_place)(place, hidden)
         return hidden
 
-    def _edit_in_place(self, layer: int, hidden: Tensor) -> None:
+    def _edit_in_place(self, place: Place, hidden: Tensor) -> None:
         real = hidden[: len(self.rows)]
-        real.copy_(super()._edit(layer, real))
+        real.copy_(super()._edit(place, real))
 
     def _attend(self, rule: Rule, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
         positions = self.newest[1]

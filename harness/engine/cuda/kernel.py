@@ -17,7 +17,16 @@ def attend(
     output = query.new_empty(rows, heads, group, values.shape[-1])
     sizes = (group, key_size, values.shape[-1])
     padded = (max(16, triton.next_power_of_2(size)) for size in sizes)  # as a matrix product needs
-    tensors = (query.contiguous(), keys, values, table, positions, visible.view(torch.uint8), output)
+    tensors = (
+        query.contiguous(),
+        keys,
+        values,
+        table,
+        positions,
+        visible.view(torch.uint8),
+        rule.sinks,
+        output,
+    )
     _attend[rows, heads](
         *tensors, table.shape[1], rule.scale, rule.softcap or 0.0, heads, PAGE, *sizes, *padded
     )
@@ -32,6 +41,7 @@ def _attend(  # type: ignore[no-untyped-def]
     table,
     positions,
     visible,
+    sinks,
     outputs,
     width,
     scale,
@@ -53,6 +63,9 @@ def _attend(  # type: ignore[no-untyped-def]
     query = tl.load(queries + own * KEY + k[None, :], (member < GROUP) & (k[None, :] < KEY), 0.0)
     peak = tl.full((PADDED_GROUP, 1), -1e30, tl.float32)  # finite, since a whole page may be hidden
     total = tl.zeros((PADDED_GROUP, 1), tl.float32)
+    if sinks is not None:
+        peak = tl.load(sinks + head * GROUP + member, member < GROUP, 0.0).to(tl.float32)
+        total += 1.0
     output = tl.zeros((PADDED_GROUP, PADDED_VALUE), tl.float32)
     for entry in range(row * width, row * width + tl.load(positions + row).to(tl.int32) // PAGE + 1):
         block = tl.load(table + entry) * HEADS + head

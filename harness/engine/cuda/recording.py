@@ -8,6 +8,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from harness.model.blocks import Place
+
 _idle_streams: dict[int, list[torch.cuda.Stream]] = defaultdict(list)  # of each device
 
 
@@ -27,7 +29,7 @@ class Recording:
     def __init__(self, pool: Pool) -> None:
         self.pool = pool
         self.graphs: list[torch.cuda.CUDAGraph] = []
-        self.cuts: list[tuple[int, Tensor]] = []
+        self.cuts: list[tuple[Place, Tensor]] = []
 
     def record(self, run: Callable[[], Tensor]) -> None:
         """Raises a RuntimeError if `run` reads a tensor's values, which a replay would not do again."""
@@ -43,12 +45,12 @@ class Recording:
                 torch.cuda.set_sync_debug_mode(mode)
                 self.graphs[-1].capture_end()
 
-    def cut(self, layer: int, hidden: Tensor) -> None:
+    def cut(self, place: Place, hidden: Tensor) -> None:
         self.graphs[-1].capture_end()
-        self.cuts.append((layer, hidden))
+        self.cuts.append((place, hidden))
         self._begin()
 
-    def replay(self, at_cut: Callable[[int, Tensor], None]) -> Tensor:
+    def replay(self, at_cut: Callable[[Place, Tensor], None]) -> Tensor:
         self.graphs[0].replay()
         for cut, graph in zip(self.cuts, self.graphs[1:], strict=True):
             at_cut(*cut)
