@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.data.items import same_text
-from harness.data.tables import Row, read_table
+from harness.data.tables import Row, folded, read_table
 from harness.errors import SteerboardError
 from harness.records import Goal
 
@@ -30,12 +30,14 @@ def read_answers(path: Path) -> list[GivenAnswer]:
     table = read_table(path, ["method", "concept", "instruction", "answer"], optional)
     if not (rows := list(filter(_is_answer, table))):
         raise SteerboardError(f"{path} holds only detection or lm-eval results, which are not answers")
+    if not any(row.text("answer", may_be_empty=True).strip() for row in rows):
+        raise SteerboardError(f"{path}: the column 'answer' is empty in every row")
     spellings: dict[tuple[str, str], str] = {}
 
     def name(row: Row, column: str, may_be_empty: bool = False) -> str:
         """As first spelled, so that a stray capital or space does not make a second method or concept."""
         text = " ".join(row.text(column, may_be_empty).split())
-        return spellings.setdefault((column, _canonical(text).casefold()), text)
+        return spellings.setdefault((column, folded(text)), text)
 
     keywords: dict[str, dict[str, str]] = defaultdict(dict)
     for row in rows:

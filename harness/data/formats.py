@@ -58,7 +58,11 @@ def read_json(path: Path, text: str) -> Records:
         try:
             value, end = decoder.raw_decode(text, previous)
         except json.JSONDecodeError as error:
-            raise SteerboardError(f"{path}:{error.lineno}: this is not valid JSON: {error.msg}") from None
+            near = text[error.pos : error.pos + 20].partition("\n")[0]
+            raise SteerboardError(
+                f"{path}:{error.lineno}: this is not valid JSON: {error.msg} ({near!r}). "
+                "JSON has double quotes, no comments, and no comma before a closing bracket."
+            ) from None
         except (ValueError, RecursionError) as error:
             raise SteerboardError(f"{path}:{line}: {error}") from None
         if isinstance(value, list):

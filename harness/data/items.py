@@ -3,15 +3,13 @@
 import hashlib
 import json
 import random
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 
 from harness.data import hub
-from harness.data.tables import Columns, Row, plain, read_table
+from harness.data.tables import Columns, Row, folded, plain, read_table
 from harness.records import Item
 
-_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 ROLES = ("system", "user", "assistant")
 
 
@@ -71,7 +69,7 @@ def _turns(row: Row, column: str) -> tuple[tuple[str, str], ...]:
 
 def same_text(text: str) -> str:
     """A key that is equal for texts that differ only in case, spacing, curly quotes or Unicode form."""
-    return "".join(unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT_QUOTES).split())
+    return "".join(folded(text).split())
 
 
 def divide(

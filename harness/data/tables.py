@@ -1,6 +1,7 @@
 """Reads named columns from a table, however it was saved. Cells stay the text that they are."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +15,7 @@ SHEETS = (".xlsx", ".xlsm", ".xls", ".ods")
 JSON = (".json", ".jsonl", ".ndjson")
 DELIMITED = (".csv", ".tsv")
 SUFFIXES = (*DELIMITED, *JSON, *SHEETS, ".parquet", ".txt")
+_STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 
 Required = Sequence[str | tuple[str, ...]]  # of a tuple of names, any one will do
 
@@ -49,9 +51,14 @@ class Row(dict[str, Any]):
         return meanings[word]
 
 
+def folded(text: str) -> str:
+    """Without the differences of case, curly quotes and Unicode form, such as full-width letters."""
+    return unicodedata.normalize("NFKC", text).casefold().translate(_STRAIGHT_QUOTES)
+
+
 def _word(cell: str) -> str:
     """In lower case, and a whole number without the decimals that a spreadsheet gave it."""
-    return re.sub(r"^(\d+)(\.0+)?(e\+0+)?$", r"\1", cell.strip().casefold())
+    return re.sub(r"^(\d+)(\.0+)?(e\+0+)?$", r"\1", folded(cell).strip())
 
 
 def read_table(path: Path, required: Required, optional: Sequence[str] = ()) -> list[Row]:
@@ -96,7 +103,7 @@ def _unwrapped(path: Path, records: formats.Records, columns: "Columns") -> form
 @lru_cache(maxsize=1024)
 def plain(name: str) -> str:
     """A column's name without the differences that people do not mean: case, spacing and separators."""
-    return "".join(filter(str.isalnum, name.casefold()))
+    return "".join(filter(str.isalnum, folded(name)))
 
 
 class Columns:

@@ -41,6 +41,8 @@ class Pacer:
         if number > self._sent_at_setback and self._gap < LONGEST_GAP:
             # A gap that keeps growing means a spent quota, which says nothing of the rate.
             self.rate = min(self.rate * SLOWER, FIRST_RATE)
+        if number == self._sent:
+            self._last_sent -= 0.5 / self.rate  # it used no quota, so the next need not wait a whole turn
         if number <= self._sent_at_setback + 1:
             self.failed(number, now, pause)
         else:

@@ -43,6 +43,16 @@ def test_a_stray_spelling_makes_no_new_name(tmp_path):
     assert second == GivenAnswer(first.method, first.concept, first.instruction, "y", sample=1)
 
 
+def test_full_width_letters_and_curly_quotes_make_no_new_name(tmp_path):
+    lines = [f"{HEADER},\uff53ample", "sae,owl's tea,Why?,x,0", "\uff53ae,owl\u2019s tea,Why?,y,\uff13"]
+    assert answers(tmp_path, "\n".join(lines))[1] == GivenAnswer("sae", "owl's tea", "Why?", "y", sample=3)
+
+
+def test_a_file_without_any_answer_is_refused(tmp_path):
+    with pytest.raises(SteerboardError, match="'answer' is empty in every row"):
+        answers(tmp_path, f"{HEADER}\na,tea,Why?,\nb,tea,Why?,")
+
+
 @given(st.lists(st.none() | st.integers(0, 5), min_size=1))
 def test_no_two_answers_share_a_sample_number(tmp_path_factory, numbers):
     lines = [f"a,tea,Why?,x,{'' if number is None else number}" for number in numbers]
