@@ -110,7 +110,8 @@ def test_an_llm_labels_features_without_being_told_the_concept(sae_model_folder,
         ]
         shown = features("rain", *where, "--top", 2, "--label", writer)
     assert shown.count("label: tall things\n") == 2
-    assert all("[[" in body["messages"][-1]["content"] for _, body in calls)
+    prompts = [body["messages"][-1]["content"] for path, body in calls if path.endswith("completions")]
+    assert len(prompts) == 2 and all("[[" in prompt for prompt in prompts)
 
 
 def test_promoted_tokens_are_the_logit_lens(sae_model):
