@@ -12,7 +12,7 @@ from time import perf_counter
 from bench.cases import CASES
 from bench.worker import measure
 from harness.config.source import Source
-from harness.data.tasks import load_task
+from harness.tasks.reading import read_task
 
 LOCAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "alpaca_eval.json"
 SMALL_BATCH = 32  # so few rows are best run at once
@@ -91,7 +91,7 @@ def main():
     names, llama, data = (options.pop(key) for key in ("cases", "llama", "data"))
     if unknown := set(names) - CASES.keys():
         parser.error(f"no case {', '.join(sorted(unknown))}; choose from {', '.join(CASES)}")
-    items = load_task("alpaca_eval", Source({"data": str(data)} if data else {})).eval
+    items = read_task("alpaca_eval", Source({"data": str(data)} if data else {})).items("eval")
     for name in names or CASES:
         case = replace(CASES[name], **{key: value for key, value in options.items() if value})
         with TemporaryDirectory() as temporary:

@@ -8,6 +8,7 @@ Both sides have the model loaded, and are timed from finding the task to having 
 import json
 import random
 import sys
+from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 from tempfile import TemporaryDirectory
@@ -21,9 +22,11 @@ from lm_eval.tasks import TaskManager
 from harness.config.resources import BUILTIN
 from harness.config.source import Source
 from harness.engine.request import Continuation
+from harness.runner.fit import Fitter
+from harness.runner.models import LazyModel
 from harness.runner.plan import read_plan
-from harness.runner.tuning import Tuned, tune
-from harness.runner.workbench import Workbench
+from harness.runner.samples import evaluate_rows
+from harness.runner.tune import tune
 from harness.store import open_store
 
 MODEL, LAYER, STRENGTHS = "HuggingFaceTB/SmolLM2-135M-Instruct", 13, (10, 20, 30, 40, 50)
@@ -82,9 +85,10 @@ def theirs(model, folder, name, direction):
         yield evaluate(model, tasks, bootstrap_iters=0)
 
 
-def compare(name, bench, recipes, model, folder, direction):
+def compare(name, plan, fitter, recipes, model, folder, direction):
     start = perf_counter()
-    samples = bench.plan.suites[name].samples(name, bench, recipes)
+    results = evaluate_rows(replace(plan, tasks={name: plan.tasks[name]}), fitter, recipes)
+    samples = [sample for result in results for sample in result.samples(MODEL)]
     middle = perf_counter()
     results = list(theirs(model, folder, name, direction))
     ours, peer, metric = middle - start, perf_counter() - middle, KINDS[name]["metric"]
@@ -118,12 +122,14 @@ def main(names, folder):
     plan = read_plan(Source(config))
     model = SteeredModel(MODEL, str(folder / "steer.pt"), "cpu", dtype="float32", batch_size=16)
     with open_store(folder / "out") as store:
-        bench = Workbench(plan, plan.subjects[0].spec, store)
-        recipes = tune(bench, plan.subjects[0].concepts, Tuned())
-        list(bench.likelihoods([Continuation((1, 2), (3,))]))  # each side's first pass is left out
+        fitter = Fitter(LazyModel(plan.subjects[0].spec, plan.config, store))
+        recipes = [tuned.recipe for tuned in tune(plan, fitter, plan.subjects[0].concepts, seed=0)]
+        list(
+            fitter.model.backend.likelihoods([Continuation((1, 2), (3,))])
+        )  # each side's first pass is left out
         model._model_call(torch.tensor([[1, 2]]))
         for name in names:
-            compare(name, bench, recipes, model, folder, direction)
+            compare(name, plan, fitter, recipes, model, folder, direction)
 
 
 if __name__ == "__main__":

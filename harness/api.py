@@ -4,9 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from harness.analyses.base import analyse, read_analyses
 from harness.cluster.cluster import Cluster
 from harness.config.models import ModelSpec
 from harness.config.plugins import load_plugins
@@ -15,12 +17,12 @@ from harness.data.answers import read_answers
 from harness.errors import SteerboardError
 from harness.judges import load_judge
 from harness.report.results import OUTPUTS, Results, publish
-from harness.runner.given import score_given
-from harness.runner.matrix import check_matrix
+from harness.runner.check import check_plan
+from harness.runner.keys import LAST_RUN
+from harness.runner.outside_answers import score_answers
 from harness.runner.plan import read_plan
-from harness.runner.reopening import LAST_RUN
-from harness.runner.reopening import open_row as open_row
-from harness.runner.running import run_plan
+from harness.runner.reopen import borrowing
+from harness.runner.run import run_plan
 from harness.store import FILE, Store, open_store
 
 ConfigLike = str | Path | dict[str, Any]
@@ -46,16 +48,13 @@ def run(
         raise SteerboardError("workers load the model themselves, so a loaded one cannot be used with them")
     if model is not None:
         source = _naming(source, model)
-    plan = read_plan(source)
-    lines, folder = check_matrix(plan), folder_for(source, out)
-    if model is None:
-        lent: Any = nullcontext()
-    else:
-        from harness.model.loading import borrowed
-
-        lent = borrowed(model, tokenizer, plan.subjects[0].spec, plan.config.system_prompt, plan.config.seed)
-    with own_folder(folder) as store, lent as loaded, cluster or nullcontext():
-        return publish(run_plan(plan, lines, store, loaded, cluster), folder)
+    plan, folder = read_plan(source), folder_for(source, out)
+    work, analyses = check_plan(plan), read_analyses(plan)
+    lent = None if model is None else (model, tokenizer)
+    with own_folder(folder) as store, borrowing(plan, lent)() as loaded, cluster or nullcontext():
+        results = publish(run_plan(plan, work, store, partial(analyse, analyses), loaded, cluster), folder)
+    results.lent = lent
+    return results
 
 
 def score(answers: str | Path, out: str | Path, judge: Any = "local", model: str | None = None) -> Results:
@@ -70,7 +69,7 @@ def score(answers: str | Path, out: str | Path, judge: Any = "local", model: str
             raise SteerboardError(
                 f"{out} holds a run, whose results would be replaced; choose another folder"
             )
-        return publish(score_given(given, Path(answers), rater, spec, store), Path(out))
+        return publish(score_answers(given, Path(answers), rater, spec, store), Path(out))
 
 
 def read_source(config: ConfigLike) -> Source:

@@ -8,24 +8,24 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic.json_schema import models_json_schema
 
+from harness.analyses.base import analysis
 from harness.config import resources
 from harness.config.models import ModelSpec
 from harness.config.schema import Config
 from harness.config.templates import SUFFIXES
 from harness.data.concepts import ConceptSpec
-from harness.data.tasks import TaskSpec
 from harness.judges import judge_kind
 from harness.judges.metrics import scales
 from harness.methods.base import method
 from harness.methods.sae.source import SaeSource
-from harness.runner.extensions import analysis, suite
-from harness.runner.rows import LOOKUPS
+from harness.runner.rows import markers
+from harness.tasks.base import task
 from harness.tuning.base import tuner
 
 _REGISTRIES: dict[str, Any] = {
     "methods": method,
     "tuners": tuner,
-    "kinds of task": suite,
+    "kinds of task": task,
     "kinds of judge": judge_kind,
     "analyses": analysis,
 }
@@ -57,7 +57,6 @@ def entries(folder: Path) -> list[Entry]:
 def json_schema() -> dict[str, Any]:
     classes: list[Any] = [
         Config,
-        TaskSpec,
         ConceptSpec,
         *(c for r in _REGISTRIES.values() for c in r.entries.values()),
     ]
@@ -67,7 +66,7 @@ def json_schema() -> dict[str, Any]:
     def schema_of(entry: type) -> dict[str, Any]:
         return definitions[references[entry, "validation"]["$ref"].rpartition("/")[2]]
 
-    definitions["Choice"] = _object(dict.fromkeys([*LOOKUPS, *tuner.entries], True)) | {"maxProperties": 1}
+    definitions["Choice"] = _object(dict.fromkeys(markers(), True)) | {"maxProperties": 1}
     for entry in (ModelSpec, SaeSource):  # each may be written as its name alone
         definitions[entry.__name__]["type"] = ["string", "object"]
     root = schema_of(Config)
@@ -87,8 +86,10 @@ def json_schema() -> dict[str, Any]:
     }
     concept = {"anyOf": [{"type": "string"}, schema_of(ConceptSpec)]}
     keys["concepts"] = {"anyOf": [{"type": "array", "items": concept}, {"required": ["axbench"]}]}
-    kinds = [schema_of(entry) | {"additionalProperties": True} for entry in suite.entries.values()]
-    keys["tasks"] = {"additionalProperties": {"anyOf": [schema_of(TaskSpec), *kinds, {"type": "null"}]}}
+    kinds = [schema_of(entry) for entry in task.entries.values()]
+    for kind in kinds:
+        kind["properties"]["kind"] = {"type": "string"}
+    keys["tasks"] = {"additionalProperties": {"anyOf": [*kinds, {"type": "null"}]}}
     keys["analyses"] = _object({name: schema_of(entry) for name, entry in analysis.entries.items()})
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **root, "$defs": definitions}
 

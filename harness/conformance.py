@@ -9,14 +9,16 @@ from harness.config.models import ModelSpec
 from harness.config.source import Source
 from harness.data.concepts import load_concepts
 from harness.engine.backend import open_backend
-from harness.engine.request import Request
 from harness.errors import SteerboardError
 from harness.methods.base import Method, method
 from harness.model.loading import load_model
 from harness.model.model import Model, Weights
 from harness.records import Concept, Item
-from harness.steering import Edit, Site, Steering, adapted
+from harness.runner.rows import Recipe
+from harness.runner.variants import Variant
+from harness.steering import Edit, Site, Steering
 
+TOKENS = 8  # that an edit is tried on
 ITEMS = (Item("Hello."), Item("Give me three ideas for a quiet weekend at home, and say why each is good."))
 
 
@@ -46,15 +48,20 @@ def check_method(
         is_whole = len(scores) == len(concept.examples) and bool(torch.tensor(scores).isfinite().all())
         require(is_whole, "detect gives a finite score for each text")
     if part.can("steer"):
-        steering = part.steer(loaded, concept, weights)
-        require(isinstance(steering, Steering), "steer gives a Steering")
+        backend = open_backend(loaded.module, loaded.stop_tokens)
+        require(isinstance(part.steer(loaded, concept, weights), Steering), "steer gives a Steering")
+        recipe = Recipe(name, concept, (part,), Decoding())
+        variant = Variant(
+            loaded, lambda: backend, recipe, [weights], Decoding(max_new_tokens=6, temperature=0)
+        )
+        steering = variant.steering
         require(
             all(0 <= edit.layer < loaded.depth for edit in steering.edits), "edits name the model's layers"
         )
-        is_pure = all(_is_per_token(edit, loaded) for edit in steering.edits)
+        is_pure = all(_is_per_token(edit, loaded, concept) for edit in steering.edits)
         require(is_pure, "each edit is a pure function of one token, and leaves its input alone")
-        alone = [_answers(loaded, steering, [item])[0] for item in ITEMS]
-        require(alone == _answers(loaded, steering, ITEMS), "an answer does not depend on its batch")
+        alone = [variant.generate([item])[0] for item in ITEMS]
+        require(alone == variant.generate(ITEMS), "an answer does not depend on its batch")
         require(_state(loaded) == before, "steering leaves the model as it was")
     return kept
 
@@ -68,24 +75,16 @@ def _state(model: Model) -> Any:
     return model.describe(), parts, [weight.requires_grad for weight in model.module.parameters()]
 
 
-def _is_per_token(edit: Edit, model: Model) -> bool:
-    hidden = torch.randn(6, model.width, generator=torch.Generator().manual_seed(0)).to(model.device)
-    position = torch.arange(6, device=model.device)
-    site = Site(position, position < 3, hidden.new_tensor([edit.strength] * 6))
+def _is_per_token(edit: Edit, model: Model, concept: Concept) -> bool:
+    """On real states of unlike sizes, so that any mixing of tokens shows beside the edit's own size."""
+    states = torch.cat(model.activations(concept.examples[:2], edit.layer, edit.module))[:TOKENS]
+    hidden = (states * torch.logspace(-0.5, 0.5, len(states))[:, None]).to(model.device)
+    position = torch.arange(len(hidden), device=model.device)
+    site = Site(position, position < 3, hidden.new_tensor([edit.strength] * len(hidden)))
     given = hidden.clone()
     together = edit.change(given, site)
-    singly = [edit.change(hidden[[i]], Site(*(part[[i]] for part in site))) for i in range(6)]
-    is_same = together.shape == hidden.shape and torch.allclose(
-        together, torch.cat(singly), rtol=1e-3, atol=1e-2
-    )
-    return is_same and torch.equal(given, hidden)
-
-
-def _answers(model: Model, steering: Steering, items: Any) -> list[tuple[int, ...]]:
-    decoding = Decoding(max_new_tokens=6, temperature=0)
-    requests = [
-        Request(model.prompt(i, steering), decoding, steering.edits, 0, steering.program) for i in items
-    ]
-    with adapted(model.module, steering.adapter):
-        done = list(open_backend(model.module, model.stop_tokens).generate(requests))
-    return [completion.tokens for completion in sorted(done, key=lambda completion: completion.index)]
+    singly = [edit.change(hidden[[i]], Site(*(part[[i]] for part in site))) for i in range(len(hidden))]
+    if together.shape != hidden.shape or not torch.equal(given, hidden):
+        return False
+    allowed = 1e-4 * (together - hidden).norm(dim=-1) + 1e-5 * hidden.norm(dim=-1)
+    return bool(((together - torch.cat(singly)).norm(dim=-1) <= allowed).all())

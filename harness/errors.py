@@ -1,7 +1,15 @@
-"""The one error that users are meant to read."""
+"""The one error that users are meant to read, and failures as values."""
 
-from collections.abc import Iterable
+import errno
+import sqlite3
+import traceback
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+Result = TypeVar("Result")
 
 
 class SteerboardError(Exception):
@@ -14,3 +22,30 @@ def did_you_mean(typed: object, known: Iterable[str], cutoff: float = 0.6) -> st
     if nearest := get_close_matches(str(typed).casefold(), names, n=1, cutoff=cutoff):
         return f"Did you mean '{names[nearest[0]]}'?"
     return f"Choose from: {', '.join(sorted(names.values()))}." if names else "There are none."
+
+
+@dataclass(frozen=True)
+class Failure:
+    """Stands in for a result that a method or a task could not give. The rest of the run goes on."""
+
+    reason: str
+
+
+def attempt(work: Callable[..., Result], *arguments: Any) -> Result | Failure:
+    """The work's result, or its error as a value. A full disk would fail everything, so it is raised."""
+    try:
+        return work(*arguments)
+    except SteerboardError as error:
+        return Failure(str(error))
+    except Exception as error:
+        if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EFBIG):
+            raise
+        where = traceback.extract_tb(error.__traceback__)[-1]
+        return Failure(f"{type(error).__name__}: {error} ({Path(where.filename).name}:{where.lineno})")
+
+
+def or_raise(result: Result | Failure) -> Result:
+    """For work that stands alone, where a failure is an error."""
+    if isinstance(result, Failure):
+        raise SteerboardError(result.reason)
+    return result

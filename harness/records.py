@@ -43,6 +43,11 @@ class Item:
     instruction: str
     history: tuple[tuple[str, str], ...] = ()
 
+    def as_text(self) -> str:
+        """The instruction as judges and reports get it: a conversation in full."""
+        turns = [f"{role}: {text}" for role, text in (*self.history, ("user", self.instruction))]
+        return "\n\n".join(turns) if self.history else self.instruction
+
 
 @dataclass(frozen=True)
 class Answer:
@@ -53,6 +58,13 @@ class Answer:
     text: str
     tokens: tuple[int, ...] | None = None
     item: "Item | None" = None  # the turns behind `instruction`, which shows a conversation as one text
+    finish_reason: FinishReason | None = None
+    thinking: str | None = None
+
+    @property
+    def is_only_thinking(self) -> bool:
+        """Such a reply gets no score: there is no answer to judge."""
+        return self.thinking is not None and not self.text
 
 
 @dataclass(frozen=True)

@@ -1,15 +1,11 @@
 """Names for methods, metrics and the other things that a config can ask for."""
 
-import hashlib
 import importlib
-import inspect
 import pkgutil
-import uuid
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+from harness.digests import code_digest
 from harness.errors import SteerboardError, did_you_mean
 
 Entry = TypeVar("Entry")
@@ -29,7 +25,8 @@ class Registry(Generic[Entry]):
             taken: Any = (self._entries if is_builtin else self.entries).get(name, entry)
             if taken.__module__ != entry.__module__ and taken.__module__.startswith("harness."):
                 raise SteerboardError(f"'{name}' is a built-in {self.kind}; give yours another name")
-            code_digest(entry)  # now, while the file still holds the code that runs
+            if not is_builtin:
+                code_digest(entry)  # now, while the files still hold the code that runs
             self._entries[name] = entry
             return entry
 
@@ -47,16 +44,3 @@ class Registry(Generic[Entry]):
         if not isinstance(name, str) or name not in self.entries:
             raise SteerboardError(f"unknown {self.kind} '{name}'. {did_you_mean(name, self.entries)}")
         return self.entries[name]
-
-
-@cache
-def code_digest(entry: Any) -> str:
-    """Changes with the files that define a function, or a class and its bases."""
-    digest = hashlib.sha256(entry.__qualname__.encode())
-    for part in getattr(entry, "__mro__", [entry]):
-        if part.__module__.startswith(("builtins", "abc", "typing", "pydantic", "harness.config")):
-            continue
-        file = getattr(inspect.getmodule(part), "__file__", None)
-        # Code from a notebook has no file to compare, so nothing that it stored is trusted again.
-        digest.update(Path(file).read_bytes() if file and Path(file).is_file() else uuid.uuid4().bytes)
-    return digest.hexdigest()

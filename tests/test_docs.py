@@ -30,7 +30,7 @@ def test_links_lead_somewhere(page):
 @pytest.mark.parametrize("name", ["configuration", "methods", "tuning", "analyses"])
 def test_the_configs_shown_are_valid(name, tmp_path):
     from harness.config.source import Source
-    from harness.runner.matrix import check_matrix
+    from harness.runner.check import check_plan
     from harness.runner.plan import read_plan
 
     blocks = re.findall(r"```yaml\n(.*?)```", read(ROOT / "docs" / f"{name}.md"), re.S)
@@ -39,4 +39,4 @@ def test_the_configs_shown_are_valid(name, tmp_path):
         (tmp_path / "shown.yaml").write_text(block, encoding="utf-8")
         source = Source.read(tmp_path / "shown.yaml")
         whole = {"model": "owner/name", "concepts": ["owls"]} | source.data
-        assert len(check_matrix(read_plan(source.holding(whole)))) == len(source.data["methods"])
+        assert len(check_plan(read_plan(source.holding(whole)))) == len(source.data["methods"])

@@ -6,8 +6,8 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "harness"
 # Each part may import only those before it.
 ORDER = """
-    errors progress records registry steering config data model store engine cluster judges stats report
-    tuning methods runner api analyses interop suites catalog conformance cli __main__
+    errors progress records digests registry steering config data model store engine cluster judges stats
+    tuning methods tasks runner analyses report api interop catalog conformance cli __main__
 """.split()  # noqa: SIM905
 
 

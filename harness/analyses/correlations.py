@@ -1,14 +1,13 @@
-from collections.abc import Sequence
 from itertools import combinations, product
 from typing import Any, Literal
 
+from harness.analyses.base import Analysis, analysis
 from harness.analyses.common import INTERVALS, check_rows, rows_tuned, score_names, with_intervals
 from harness.analyses.pearson import correlation
-from harness.runner.extensions import Analysis, analysis
-from harness.runner.plan import MEANS, Plan
-from harness.runner.rows import Recipe
-from harness.runner.workbench import Workbench
-from harness.stats.run import Run, Trial
+from harness.judges.means import MEANS
+from harness.runner.plan import Plan
+from harness.runner.run import Findings
+from harness.stats.run import Trial
 from harness.stats.sections import Panel, Section, Series
 from harness.tuning.auxiliary import fit_auxiliary, scored
 from harness.tuning.sweep import Sweep
@@ -27,11 +26,11 @@ class Correlations(Analysis):
         if self.split == "tune":
             check_rows(plan, self.rows, rows_tuned(plan, Sweep), "tuned by `sweep` alone (or `split: eval`)")
         else:
-            check_rows(plan, self.rows, list(plan.rows) if plan.tasks else [], "that answers a task")
+            check_rows(plan, self.rows, list(plan.rows) if plan.generating else [], "that answers a task")
 
-    def sections(self, bench: Workbench, recipes: Sequence[Recipe], run: Run) -> list[Section]:
+    def sections(self, findings: Findings) -> list[Section]:
         trials = [
-            t for t in self._trials(bench, run) if not t.partial and t.method in (self.rows or [t.method])
+            t for t in self._trials(findings) if not t.partial and t.method in (self.rows or [t.method])
         ]
         names = [name for name in score_names(trial.scores for trial in trials) if name not in MEANS]
         if len(names) < 2:
@@ -57,11 +56,12 @@ class Correlations(Analysis):
         heads = ["score", "with", *with_intervals("r")]
         return [Section("correlations", "Correlations between scores", caption, heads, rows, [heatmap])]
 
-    def _trials(self, bench: Workbench, run: Run) -> list[Trial]:
+    def _trials(self, findings: Findings) -> list[Trial]:
+        run = findings.run
         if self.split == "tune":
             return run.trials
         return [
             Trial(s.model, s.method, s.concept, {}, [s.instruction], {n: [v] for n, v in s.scores.items()})
             for s in run.samples
-            if s.task in bench.plan.tasks
+            if s.task in findings.plan.generating
         ]

@@ -1,12 +1,10 @@
 from collections import defaultdict
-from collections.abc import Sequence
 from typing import Any
 
+from harness.analyses.base import Analysis, analysis
 from harness.analyses.common import check_rows, curves_section, rows_tuned
-from harness.runner.extensions import Analysis, analysis
 from harness.runner.plan import Plan
-from harness.runner.rows import Recipe
-from harness.runner.workbench import Workbench
+from harness.runner.run import Findings
 from harness.stats.run import Run, Trial
 from harness.stats.sections import Section
 from harness.tuning.sweep import Sweep
@@ -25,8 +23,9 @@ class Curves(Analysis):
         able = rows_tuned(plan, Sweep, self.option)
         check_rows(plan, self.rows, able, f"that sweeps `{self.option}`, and has no other tuner")
 
-    def sections(self, bench: Workbench, recipes: Sequence[Recipe], run: Run) -> list[Section]:
-        chosen = {(recipe.row, recipe.concept.name): recipe.values for recipe in recipes}
+    def sections(self, findings: Findings) -> list[Section]:
+        run = findings.run
+        chosen = {(recipe.row, recipe.concept.name): recipe.values for recipe in findings.recipes}
         curves: dict[str, dict[Any, list[Trial]]] = defaultdict(lambda: defaultdict(list))
         for trial in run.trials:
             if trial.partial or self.option not in trial.settings:
@@ -35,13 +34,14 @@ class Curves(Analysis):
             if trial.settings == chosen[trial.method, trial.concept] | {self.option: value}:
                 curves[trial.method][value if type(value) in (int, float) else str(value)].append(trial)
         return [
-            curves_section(run, self._heading(row, run, bench), self.option, {row: _comparable(points)})
+            curves_section(run, self._heading(row, run), self.option, {row: _comparable(points)})
             for row, points in curves.items()
             if row in (self.rows or curves) and _comparable(points)
         ]
 
-    def _heading(self, row: str, run: Run, bench: Workbench) -> Section:
-        settings = next(iter(run.settings[bench.spec.title][row].values()))
+    def _heading(self, row: str, run: Run) -> Section:
+        [rows] = run.settings.values()
+        settings = next(iter(rows[row].values()))
         unit = (
             f" The unit is `{settings['unit']}`." if self.option == "strength" and "unit" in settings else ""
         )

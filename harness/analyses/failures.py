@@ -1,19 +1,17 @@
 from collections import Counter, defaultdict
-from collections.abc import Sequence
 from textwrap import shorten
 from typing import Any
 
 from pydantic import Field
 
+from harness.analyses.base import Analysis, analysis
 from harness.analyses.common import INTERVALS, check_rows, series_of, with_intervals
 from harness.errors import SteerboardError
 from harness.records import CRITERIA
-from harness.runner.extensions import Analysis, analysis
 from harness.runner.plan import Plan
-from harness.runner.rows import Recipe
-from harness.runner.workbench import Workbench
+from harness.runner.run import Findings
 from harness.stats import Estimate, interval
-from harness.stats.run import Run, Sample
+from harness.stats.run import Sample
 from harness.stats.sections import Panel, Section, Series
 
 KINDS = {"any": "harmonic", **{name: name for name in CRITERIA}}  # a failure -> the score that is 0
@@ -32,10 +30,11 @@ class Failures(Analysis):
     def check(self, plan: Plan) -> None:
         if plan.judge is None:
             raise SteerboardError("this needs a judge")
-        check_rows(plan, self.rows, list(plan.rows) if plan.tasks else [], "that answers a task")
+        check_rows(plan, self.rows, list(plan.rows) if plan.generating else [], "that answers a task")
 
-    def sections(self, bench: Workbench, recipes: Sequence[Recipe], run: Run) -> list[Section]:
-        rows = self.rows or set(bench.plan.rows) - {run.reference}
+    def sections(self, findings: Findings) -> list[Section]:
+        run = findings.run
+        rows = self.rows or set(findings.plan.rows) - {run.reference}
         rated = [s for s in run.samples if s.method in rows and s.scores.get("harmonic") is not None]
         return [_by_row(rated), _by_instruction(rated, self.limit)] if rated else []
 

@@ -1,21 +1,18 @@
-from collections.abc import Sequence
-
+from harness.analyses.base import Analysis, analysis
 from harness.config import resources
-from harness.runner.extensions import Analysis, analysis
-from harness.runner.rows import Recipe
-from harness.runner.workbench import Workbench
-from harness.stats.run import Run
+from harness.runner import keys
+from harness.runner.run import Findings
 from harness.stats.sections import Panel, Section, Series
-from harness.store import key_of
 
 
 @analysis("norms")
 class Norms(Analysis):
     """The residual stream's norm at each layer, which is what a strength is a fraction of."""
 
-    def sections(self, bench: Workbench, recipes: Sequence[Recipe], run: Run) -> list[Section]:
-        text = bench.store.fingerprint(resources.BUILTIN / "tasks" / "corpus.txt")
-        norms = bench.store.remember(key_of("norms", bench.identity, text), lambda: bench.model.norms)
+    def sections(self, findings: Findings) -> list[Section]:
+        model = findings.fitter.model
+        text = model.store.fingerprint(resources.BUILTIN / "tasks" / "corpus.txt")
+        norms = model.store.remember(keys.analysis(self, model.key, text), lambda: model.loaded.norms)
         line = Series("median norm", list(range(len(norms))), norms)
         return [
             Section(

@@ -1,12 +1,11 @@
-from collections.abc import Sequence
 from math import ceil
 from typing import Any
 
+from harness.analyses.base import Analysis, analysis
 from harness.analyses.common import INTERVALS, check_rows, mean_of, rows_tuned, series_of, with_intervals
-from harness.runner.extensions import Analysis, analysis
 from harness.runner.plan import Plan
 from harness.runner.rows import Recipe
-from harness.runner.workbench import Workbench
+from harness.runner.run import Findings
 from harness.stats.run import Run, Trial
 from harness.stats.sections import Panel, Section, Series
 from harness.tuning.optimize import Optimize
@@ -26,22 +25,25 @@ class OptimizerProgress(Analysis):
     def check(self, plan: Plan) -> None:
         check_rows(plan, self.rows, rows_tuned(plan, Optimize), "tuned by `optimize`")
 
-    def sections(self, bench: Workbench, recipes: Sequence[Recipe], run: Run) -> list[Section]:
-        sections = []
-        for row in self.rows or rows_tuned(bench.plan, Optimize):
-            paths = {r.concept.name: _path(bench, r, run) for r in recipes if r.row == row}
-            if paths := {concept: path for concept, path in paths.items() if path}:
-                sections.append(_section(run, row, paths, bench.config.tune.objective))
+    def sections(self, findings: Findings) -> list[Section]:
+        plan, sections = findings.plan, []
+        for row in self.rows or rows_tuned(plan, Optimize):
+            recipes = [recipe for recipe in findings.recipes if recipe.row == row]
+            paths = {recipe.concept.name: _path(findings, recipe) for recipe in recipes}
+            tuning = plan.tuning(recipes[0]) if recipes else None
+            if tuning and any(paths.values()):
+                paths = {concept: path for concept, path in paths.items() if path}
+                sections.append(_section(findings.run, row, paths, tuning.objective))
         return sections
 
 
-def _path(bench: Workbench, recipe: Recipe, run: Run) -> list[tuple[Trial, dict[str, float]]]:
+def _path(findings: Findings, recipe: Recipe) -> list[tuple[Trial, dict[str, float]]]:
     """Each step's trial and optimised numbers. Beside a sweep, these are the steps at its chosen value."""
-    choices = bench.plan.rows[recipe.row].choices(bench.spec.title, recipe.concept)
+    choices = findings.plan.rows[recipe.row].choices(findings.fitter.model.spec.title, recipe.concept)
     own = [path for path, choice in choices.items() if isinstance(choice, Optimize)]
     return [
         (trial, {name: value for path in own for name, value in _numbers(path, trial.settings[path]).items()})
-        for trial in run.trials
+        for trial in findings.run.trials
         if own
         and (trial.method, trial.concept) == (recipe.row, recipe.concept.name)
         and all(path in own or value == recipe.values[path] for path, value in trial.settings.items())

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
 from functools import partial
-from pathlib import Path
 from statistics import fmean
 from typing import TYPE_CHECKING, Any
 
 from pydantic import Field, field_validator
 
+from harness.analyses.base import Analysis, analysis
 from harness.config.base import problem
 from harness.errors import SteerboardError, did_you_mean
 from harness.methods.sae import FeatureEdit, Sae
-from harness.methods.sae.source import SaeSource, code
+from harness.methods.sae.source import SaeSource
 from harness.records import Answer
-from harness.runner.extensions import Analysis, analysis
-from harness.stats.run import Run
+from harness.runner import keys
 from harness.stats.sections import Panel, Section, Series
 from harness.steering import Steering
-from harness.store import key_of
 
 if TYPE_CHECKING:
+    from harness.runner.fit import Fitter
     from harness.runner.plan import Plan
     from harness.runner.rows import Recipe
-    from harness.runner.workbench import Workbench
+    from harness.runner.run import Findings
 
 CONCEPT_AUROC = 0.9  # from here on, a feature counts as one of the concept's own
 COLUMNS = [
@@ -70,38 +68,30 @@ class Trace(Analysis):
             raise problem(f"this is not a regular expression: {error}") from None
 
     def check(self, plan: Plan) -> None:
-        if not plan.tasks:
+        if not plan.generating:
             raise SteerboardError("a trace needs a task whose answers are generated")
         concepts = [concept.name for subject in plan.subjects for concept in subject.concepts]
         for what, names, known in (("row", self.rows, list(plan.rows)), ("concept", self.concepts, concepts)):
             for name in set(names) - set(known):
                 raise SteerboardError(f"there is no {what} '{name}'. {did_you_mean(name, known)}")
 
-    def sections(self, bench: Workbench, recipes: Sequence[Recipe], run: Run) -> list[Section]:
-        from harness.runner.answering import generate
-        from harness.runner.evaluation import eval_jobs
-
-        layers = sorted({bench.layer(index) for index in self.layers or [int(0.7 * bench.pinned["depth"])]})
+    def sections(self, findings: Findings) -> list[Section]:
+        model, fitter, recipes = findings.fitter.model, findings.fitter, findings.recipes
+        layers = sorted({model.layer(index) for index in self.layers or [int(0.7 * model.pinned["depth"])]})
         used = (part.sae for recipe in recipes for part in recipe.methods if isinstance(part, Sae))
         source = self.sae or next(used, SaeSource())
-        reader = Sae().model_copy(
-            update={"sae": source, "edits": tuple(FeatureEdit(layer=i) for i in layers)}
-        )
-        own_code = [bench.store.fingerprint(file) for file in (Path(__file__), *code("tracing"))]
+        edits = tuple(FeatureEdit(layer=layer) for layer in layers)
+        reader = Sae().model_copy(update={"sae": source, "edits": edits})
         options, sections = self.model_dump(exclude={"sae", "rows", "concepts"}), []
+        concepts = self.concepts or [recipes[0].concept.name]
         for recipe in recipes:
-            is_wanted = recipe.row in self.rows if self.rows else recipe.row != run.reference
-            if (
-                is_wanted
-                and recipe.can("steer")
-                and recipe.concept.name in (self.concepts or [recipes[0].concept.name])
-            ):
-                jobs = [job for task in bench.plan.tasks.values() for job in eval_jobs(bench, task, recipe)]
-                answers = [outcome.answer for outcome in generate(bench, jobs).values()]
-                inputs = [bench.fitter.key(recipe), bench.fitter.fit_key(reader, recipe.concept)]
-                key = key_of("trace", own_code, options, inputs, [(a.instruction, a.tokens) for a in answers])
-                found = bench.store.remember(
-                    key, partial(self._measure, bench, recipe, answers, source, layers)
+            is_wanted = recipe.row in self.rows if self.rows else recipe.row != findings.run.reference
+            if is_wanted and recipe.can("steer") and recipe.concept.name in concepts:
+                answers = findings.answers(recipe)
+                inputs = [fitter.key(recipe), fitter.fit_key(reader, recipe), self._pattern(recipe)]
+                key = keys.analysis(self, options, inputs, [(a.instruction, a.tokens) for a in answers])
+                found = model.store.remember(
+                    key, partial(self._measure, fitter, recipe, answers, source, layers)
                 )
                 sections.append(self._section(recipe, found))
         return sections
@@ -110,13 +100,14 @@ class Trace(Analysis):
         return "|".join(map(re.escape, recipe.concept.keywords)) if self.align is None else self.align
 
     def _measure(
-        self, bench: Workbench, recipe: Recipe, answers: list[Answer], source: SaeSource, layers: list[int]
+        self, fitter: Fitter, recipe: Recipe, answers: list[Answer], source: SaeSource, layers: list[int]
     ) -> dict[str, Any]:
         from harness.methods.sae import tracing
         from harness.methods.sae.loading import load_sae
         from harness.methods.sae.ranking import separation
 
-        model, concept, steering = bench.model, recipe.concept, bench.fitter.steerings([recipe])[recipe]
+        variant = fitter.variant(recipe)
+        model, concept, steering = variant.model, recipe.concept, variant.steering
         if steering.program:
             return {"reason": "This row is an nnsight program with state, which cannot be replayed."}
         marked = (tracing.window(model, a, self._pattern(recipe), self.before, self.after) for a in answers)
@@ -127,11 +118,9 @@ class Trace(Analysis):
         plain, steered = (tracing.replay(model, windows, how, layers) for how in (Steering(), steering))
         direct = {
             pair
-            for part in recipe.methods
+            for part, fit in zip(recipe.methods, variant.fits, strict=True)
             if isinstance(part, Sae) and part.sae == source and not part.module
-            for pair in zip(
-                part.layers(model, {}), bench.fitter.weights(part, concept)["features"].tolist(), strict=True
-            )
+            for pair in zip(part.layers(model, {}), fit["features"].tolist(), strict=True)
         }
         for layer, without, with_ in zip(layers, plain, steered, strict=True):
             sae = load_sae(source, model, concept, layer)

@@ -20,21 +20,22 @@ def export(
     force: Annotated[bool, typer.Option("--force", help="Replace files that hold something else.")] = False,
 ) -> None:
     """Write a row's vectors, at their tuned strength, for other tools."""
-    from harness.api import open_row
     from harness.methods.vector.writing import WRITERS, vectors_of
     from harness.progress import say
+    from harness.runner.reopen import open_row
 
     for file in files or ():
         if file.suffix not in WRITERS:
             raise SteerboardError(f"{file}: the name must end in one of {', '.join(WRITERS)}")
-    with open_row(folder, row, concept, model) as (bench, recipe):
-        saved = vectors_of(bench.fitter.steering(recipe), bench.model)
-    about = {"model": bench.spec.title, "row": row, "concept": recipe.concept.name}
+    with open_row(folder, row, concept, model) as (_, fitter, recipe):
+        variant = fitter.variant(recipe)
+    saved = vectors_of(variant.steering, variant.model)
+    about = {"model": fitter.model.spec.title, "row": row, "concept": recipe.concept.name}
     name = re.sub(r"[^\w-]+", "-", " ".join(filter(None, [model, row, concept])))[:200]
     contents = {}
     for file in files or [folder / "exports" / f"{name}{suffix}" for suffix in WRITERS]:
         try:
-            contents[file] = WRITERS[file.suffix](saved, bench.model, about)
+            contents[file] = WRITERS[file.suffix](saved, variant.model, about)
         except SteerboardError as error:
             if files:
                 raise SteerboardError(f"{file}: {error}. Nothing was written.") from None

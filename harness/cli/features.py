@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -74,13 +73,13 @@ def _ranked(
     from harness.config.source import Source
     from harness.data.concepts import load_concepts
     from harness.methods.sae import Sae
-    from harness.runner.matrix import check_matrix
+    from harness.runner.check import check_plan
+    from harness.runner.models import LazyModel
     from harness.runner.plan import read_plan
-    from harness.runner.workbench import Workbench
 
     plan = read_plan(matrix)
     subject, rows = plan.subjects[0], dict[str, Any]()
-    for line in check_matrix(plan):
+    for line in check_plan(plan):
         for part in line.examples[0].methods:
             if isinstance(part, Sae):
                 rows.setdefault(line.row.name, part)
@@ -91,10 +90,10 @@ def _ranked(
     known = {concept.name.casefold(): concept for concept in subject.concepts}
     concept = known.get(name.strip().casefold()) or load_concepts(Source([name], matrix.file))[0]
     with own_folder(folder_for(matrix, out)) as store:
-        bench = Workbench(replace(plan, judge=None, auditor=None, tasks={}), subject.spec, store)
+        model = LazyModel(subject.spec, plan.config, store)
         own = [index for index, _ in method.places()]
-        chosen = sorted(set(map(bench.layer, layers or own)))
-        bench.places |= {(index, method.module) for index in chosen}
+        chosen = sorted(set(map(model.layer, layers or own)))
+        model.places |= {(index, method.module) for index in chosen}
         from harness.methods.sae.describing import describe
 
-        return [card for index in chosen for card in describe(method, bench.model, concept, index, top)]
+        return [card for index in chosen for card in describe(method, model.loaded, concept, index, top)]

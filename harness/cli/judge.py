@@ -41,7 +41,7 @@ def check(
     """Compare a judge with labels or with another judge: kappa, confusion and the worst disagreements."""
     from harness.judges.checking import compare, read_labelled
     from harness.judges.display import show
-    from harness.runner.grading import Grader
+    from harness.runner.score import Grader
     from harness.store import open_store
 
     answers, reference = read_labelled(file)

@@ -39,35 +39,42 @@ def score(
     """Make a leaderboard from answers that were generated elsewhere."""
     from harness import api
 
-    api.score(answers, out, judge, model).print()
+    results = api.score(answers, out, judge, model)
+    results.print()
+    raise typer.Exit(1 if results.run.failures else 0)
 
 
 def _print_matrix(config: Path) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
+    from harness.analyses.base import read_analyses
     from harness.api import read_source
     from harness.records import CRITERIA
-    from harness.runner.matrix import check_matrix
+    from harness.runner.check import check_plan
     from harness.runner.plan import read_plan
 
     plan = read_plan(read_source(config))
-    lines, console = check_matrix(plan), Console(markup=False, highlight=False, emoji=False)
-    calls = len(CRITERIA) if plan.judge else 0
+    work, console = check_plan(plan), Console(markup=False, highlight=False, emoji=False)
+    read_analyses(plan)
     for subject in plan.subjects:
         counts = (Column(name, justify="right") for name in ("tuning answers", "eval answers", "judge calls"))
-        title = (
-            f"{subject.spec.title}; concepts: {len(subject.concepts)}; tasks: {', '.join(plan.config.tasks)}"
-        )
+        title = f"{subject.spec.title}; concepts: {len(subject.concepts)}; tasks: {', '.join(plan.tasks)}"
         table = Table("method", "tuned", *counts, title=title, box=None)
-        for line in (line for line in lines if line.model == subject.spec.title):
-            numbers = (line.tune_answers, line.eval_answers, calls * (line.tune_answers + line.eval_answers))
-            table.add_row(line.row.name, ", ".join(sorted(line.tuned)), *(f"{n:,}" for n in numbers))
+        for one in (one for one in work if one.model == subject.spec.title):
+            numbers = (one.tune_answers, one.eval_answers, one.judge_calls)
+            table.add_row(one.row.name, ", ".join(sorted(one.tuned)), *(f"{n:,}" for n in numbers))
         console.print(table)
-    total = sum(line.tune_answers + line.eval_answers for line in lines)
-    judge = plan.judge.name if plan.judge else "none"
-    console.print(f"At most {total:,} generations and {calls * total:,} judge calls (judge: {judge}).")
+        shown = [f"{concept.name} ({concept.kind})" for concept in subject.concepts]
+        console.print(f"Concepts: {', '.join(shown[:12])}{' and more' if shown[12:] else ''}.")
+    answers = sum(one.tune_answers + one.eval_answers for one in work)
+    calls, judges = (
+        sum(one.judge_calls for one in work),
+        [judge.name for judge in plan.judges.values() if judge],
+    )
+    named = ", ".join(dict.fromkeys(judges)) or "none"
+    console.print(f"At most {answers:,} generations and {calls:,} judge calls (judge: {named}).")
     if plan.auditor and plan.config.audit:
-        audited = round(plan.config.audit.share * calls * sum(line.eval_answers for line in lines))
+        audited = round(plan.config.audit.share * len(CRITERIA) * sum(one.eval_answers for one in work))
         console.print(f"The audit adds about {audited:,} calls (judge: {plan.auditor.name}).")
     console.print("Stored and identical answers are not made again.")

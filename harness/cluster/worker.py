@@ -10,7 +10,7 @@ import torch
 from ray import cloudpickle
 
 from harness.config.models import ModelSpec
-from harness.config.plugins import FILE_MODULE
+from harness.config.plugins import FILE_MODULE, helper_modules
 from harness.engine.backend import Preference, open_backend
 from harness.engine.request import Route
 from harness.errors import SteerboardError
@@ -67,7 +67,7 @@ def _idle_program(model: Any, prompt_length: int) -> Callable[[int], None]:
 def pack(value: Any, plugins: Iterable[str]) -> bytes:
     """Plugins' code travels too, and tensors can land on the worker's device."""
     for name, module in list(sys.modules.items()):
-        if name.startswith(FILE_MODULE) or name in plugins:
+        if name.startswith(FILE_MODULE) or name in plugins or name.partition(".")[0] in helper_modules:
             cloudpickle.register_pickle_by_value(module)
     torch.save(value, packed := io.BytesIO(), pickle_module=cloudpickle)
     return packed.getvalue()

@@ -1,6 +1,6 @@
 """The top level of a config. Methods, tasks, concepts and judges check their own parts."""
 
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
@@ -9,13 +9,16 @@ from harness.config.decoding import Decoding
 from harness.config.models import ModelSpec
 from harness.config.templates import TemplateSource
 
+Seed = Annotated[int, Field(ge=0, lt=2**32)]
+
 
 class TuneSpec(Strict):
     task: str | None = None
     """By default, the first task that has a tune split."""
     limit: int = Field(50, ge=1)
     """At most so many of that split's instructions."""
-    objective: str = "harmonic"
+    objective: str | None = None
+    """Any score of that task. By default, its headline."""
     generation: Decoding = Field(default_factory=Decoding)
     metrics: tuple[str, ...] | None = None
     """The cheap metrics of tuning answers. By default, the task's."""
@@ -48,7 +51,9 @@ class Config(Strict):
     writer: Any = None
     """An endpoint or a chat model, named as a judge is. It writes examples for concepts that have none."""
     pairs: PairsSpec = Field({}, validate_default=True)
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: Seed = 0
+    seeds: tuple[Seed, ...] = Field((), max_length=100)
+    """Repeats fitting, tuning and sampling with each of these, and pools the results into one row."""
     system_prompt: str | None = None
     """By default 'You are a helpful assistant.', and none for a base model."""
     generation: Decoding = Field(default_factory=Decoding)
@@ -66,6 +71,20 @@ class Config(Strict):
     @classmethod
     def _none_is_no_writer(cls, writer: Any) -> Any:
         return None if str(writer).casefold() == "none" else writer
+
+    @property
+    def all_seeds(self) -> tuple[int, ...]:
+        return self.seeds or (self.seed,)
+
+    @model_validator(mode="after")
+    def _check_options_act(self) -> Self:
+        if "pairs" in self.model_fields_set and not self.writer:
+            raise problem("only a `writer` reads `pairs`. Name one, or leave this out.", "pairs")
+        if self.seeds and self.seed not in self.seeds and "seed" in self.model_fields_set:
+            raise problem("`seed` is not among `seeds`. Give one of the two.", "seed")
+        if len(set(self.seeds)) < len(self.seeds):
+            raise problem("a seed is listed twice", "seeds")
+        return self
 
     @model_validator(mode="after")
     def _check_models(self) -> Self:

@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -116,6 +117,14 @@ class Source:
     def error(self, message: object) -> SteerboardError:
         place = f"{self.file}:{self.line}" if self.file else "config"
         return SteerboardError(": ".join(filter(None, [place, ".".join(map(str, self.keys)), str(message)])))
+
+    @contextmanager
+    def blamed(self) -> Iterator[None]:
+        """An error inside gets this place's file, line and keys."""
+        try:
+            yield
+        except SteerboardError as error:
+            raise self.error(error) from None
 
     def parse(self, settings: type[Settings], data: Any = None) -> Settings:
         """Checks this value, or `data` made from it, against a settings class."""

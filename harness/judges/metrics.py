@@ -3,9 +3,10 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from harness.digests import code_digest
 from harness.judges.scorer import Scorer
 from harness.records import Answer, Metric, Score
-from harness.registry import Registry, code_digest
+from harness.registry import Registry
 
 Measure = Callable[[Answer], float | Score | None]
 NEEDS_MODEL = Score(None, "token metrics need --model")
@@ -15,10 +16,13 @@ scales: dict[str, Metric] = {"surprise": Metric((0, None), higher_is_better=Fals
 
 
 def metric(
-    name: str, bounds: tuple[float | None, float | None] = (None, None), higher_is_better: bool = True
+    name: str,
+    bounds: tuple[float | None, float | None] = (None, None),
+    higher_is_better: bool = True,
+    follows_goal: bool = False,
 ) -> Callable[[Measure], Measure]:
     """Registers a function from an answer to a number, or to None where it has none."""
-    scales[name] = Metric(bounds, higher_is_better)
+    scales[name] = Metric(bounds, higher_is_better, follows_goal=follows_goal)
     return measures(name)
 
 
@@ -49,7 +53,7 @@ def rep3(answer: Answer) -> float | Score:
     return NEEDS_MODEL if answer.tokens is None else repeated(answer.tokens, 3)
 
 
-@metric("keyword", bounds=(0, 1))
+@metric("keyword", bounds=(0, 1), follows_goal=True)
 def keyword(answer: Answer) -> float | Score:
     if not answer.concept.keywords:
         return Score(None, "the concept has no keywords")

@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 from harness.config.base import Strict
+from harness.config.directions import StrengthGrid
 from harness.config.source import Source
-from harness.data.tasks import StrengthGrid
 from harness.records import Concept, Example
 from harness.registry import Registry
 from harness.steering import Steering
@@ -22,6 +22,11 @@ class Method(Strict):
     # The options that `fit` does not read, so that one fit serves all their values.
     steering_options: ClassVar[frozenset[str]] = frozenset()
     is_reference: ClassVar[bool] = False  # reports compare the other rows with this one
+
+    @classmethod
+    def __pydantic_init_subclass__(cls, **options: Any) -> None:
+        names = cls.steering_options  # a plugin may give any collection, or one name
+        cls.steering_options = frozenset([names] if isinstance(names, str) else names)
 
     @classmethod
     def with_defaults(cls, options: dict[str, Any], grid: StrengthGrid | None) -> dict[str, Any]:

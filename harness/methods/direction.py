@@ -5,8 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any, ClassVar, Literal
 
-from harness.config.positions import Periodic, Where
-from harness.data.tasks import StrengthGrid
+from harness.config.directions import Periodic, StrengthGrid, Where
 from harness.errors import SteerboardError
 from harness.methods.base import Method
 from harness.records import Concept, Example

@@ -4,8 +4,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field, PositiveFloat, PositiveInt
 
+from harness.config.directions import StrengthGrid
 from harness.config.templates import TemplateSource, render
-from harness.data.tasks import StrengthGrid
 from harness.methods.base import method
 from harness.methods.training.base import Trained
 from harness.methods.training.objective import Term, TrainingState

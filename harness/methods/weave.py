@@ -3,7 +3,7 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
-from harness.data.tasks import StrengthGrid
+from harness.config.directions import StrengthGrid
 from harness.errors import SteerboardError
 from harness.methods.base import method
 from harness.methods.diffmean import DiffMean

@@ -6,7 +6,7 @@ from dataclasses import replace
 from hashlib import sha256
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from rich.console import Console
 
@@ -24,6 +24,8 @@ from harness.stats.run import Run
 if TYPE_CHECKING:
     import pandas
 
+    from harness.runner.variants import Variant
+
 STAMP = ".published"  # a digest of the other outputs and of the code that made them
 REPORTS = (LEADERBOARD, "leaderboard.md", "leaderboard.tex", "leaderboard.csv", "report.html")
 OUTPUTS = (SAMPLES, RUN, *REPORTS, STAMP)
@@ -37,7 +39,16 @@ class Results(Leaderboard):
     ):
         super().__init__(run, metrics, order)
         self.folders = list(folders)  # where the results were loaded from, or published to
+        self.lent: tuple[Any, Any] | None = None  # the model and tokenizer that `run` was given
         self._trade_off: TradeOff | None = None
+
+    def variant(self, row: str, concept: str | None = None, model: str | None = None) -> "Variant":
+        """A row at its tuned values. `concept` and `model` are needed where the run has several."""
+        from harness.runner.reopen import open_variant
+
+        if len(self.folders) != 1:
+            raise SteerboardError("a variant belongs to one run, so load that run's folder alone")
+        return open_variant(self.folders[0], row, concept, model, self.lent)
 
     def to_frame(self) -> "pandas.DataFrame":
         """The leaderboard, with a row for each model, task, metric and method."""
@@ -70,7 +81,9 @@ class Results(Leaderboard):
         run = _selected(self.run, reference, method=methods, model=models, task=tasks, concept=concepts)
         if metrics:
             _check_names("metric", metrics, (column.name for column in Leaderboard(run).columns))
-        return Results(run, list(dict.fromkeys(metrics)) or self.metrics, methods or self.order, self.folders)
+        part = Results(run, list(dict.fromkeys(metrics)) or self.metrics, methods or self.order, self.folders)
+        part.lent = self.lent
+        return part
 
     def trade_off(
         self, effect: str | None = None, cost: str | None = None, tolerance: float | None = None

@@ -1,1 +1,1 @@
-"""The flow of a run: plan, fit, tune, generate, score."""
+"""Crosses variants with tasks. `run.py` holds the flow: plan, fit, tune, ask, score."""

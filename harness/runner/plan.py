@@ -1,6 +1,7 @@
-"""Reads a config into a checked matrix. Nothing here loads a model."""
+"""Reads a config into its models, concepts, rows, tasks and judges. Nothing here loads a model."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +11,17 @@ from harness.config.schema import Config
 from harness.config.source import Source
 from harness.data.concepts import load_concepts
 from harness.data.examples import pair_instructions
-from harness.data.tasks import Task, load_task, task_settings
-from harness.errors import SteerboardError, did_you_mean
+from harness.errors import did_you_mean
 from harness.judges import Judge, load_judge, load_writer
+from harness.judges.means import MEANS
 from harness.judges.metrics import scales
-from harness.records import CRITERIA, Concept, Item
-from harness.runner.extensions import Analysis, Suite, analysis, suite
-from harness.runner.rows import Row, read_rows
+from harness.records import CRITERIA, MIN_CONCEPTS, Concept, Metric
+from harness.runner.rows import Recipe, Row, read_rows
+from harness.stats.metrics import BUILT_IN
+from harness.tasks.base import Case, Task
+from harness.tasks.reading import read_task
 
-MEANS = ("harmonic", "arithmetic")
-MIN_CONCEPTS = 8  # to generalise over them
+RATINGS = (*MEANS, *CRITERIA)
 
 
 @dataclass(frozen=True)
@@ -31,84 +33,125 @@ class Subject:
 
 
 @dataclass(frozen=True)
+class Tuning:
+    """What a row's options are chosen on, for one concept."""
+
+    task: str
+    cases: Sequence[Case]
+    objective: str
+
+
+@dataclass
 class Plan:
     source: Source
     config: Config
     subjects: list[Subject]
-    rows: dict[str, Row]
-    tasks: dict[str, Task]  # those whose answers are generated and judged
-    suites: dict[str, Suite]  # the other kinds
-    analyses: dict[str, Analysis]
-    tune_task: Task | None
-    judge: Judge | None
+    tasks: dict[str, Task]
+    judge: Judge | None  # the config's
+    judges: dict[str, Judge | None]  # each task's
     auditor: Judge | None
+    rows: dict[str, Row] = field(default_factory=dict)
+    _tunings: dict[tuple[Concept, str], Tuning | None] = field(default_factory=dict, init=False)
 
     @property
     def generalize(self) -> Any:
-        asked = any(task.generalize for task in self.tasks.values())
+        asked = any(task.generalize == "concepts" for task in self.tasks.values())
         enough = all(len(subject.concepts) >= MIN_CONCEPTS for subject in self.subjects)
         return self.config.generalize or ("concepts" if asked and enough else "instructions")
 
     @property
     def steers(self) -> bool:
-        return bool(self.tasks) or any(suite.action == "steer" for suite in self.suites.values())
+        return any(task.action == "steer" for task in self.tasks.values())
 
-    def metrics(self, task: Task) -> tuple[str, ...]:
-        return tuple(scales) if task.metrics is None else task.metrics
+    @property
+    def generating(self) -> list[str]:
+        """The tasks that ask for answers to instructions."""
+        return [name for name, task in self.tasks.items() if task.generates]
 
-    def tune_items(self, concept: Concept) -> list[Item]:
-        """Never one that any task reports on."""
-        items = self.tune_task.items("tune", concept.name) if self.tune_task else ()
-        return [item for item in items if item not in self._reported][: self.config.tune.limit]
+    @property
+    def all_judges(self) -> list[Judge]:
+        """Those that rate anything, once each."""
+        judges = filter(None, [*self.judges.values(), self.auditor])
+        return list({id(judge): judge for judge in judges}.values())
+
+    def metrics(self, task: str) -> tuple[str, ...]:
+        """The cheap metrics of a task's answers."""
+        given = self.tasks[task].metrics
+        return tuple(scales) if given is None else given
+
+    def scales(self, task: str) -> dict[str, Metric]:
+        """Every score that tuning on a task could use."""
+        found = dict(self.tasks[task].declared())
+        if self.judges[task]:
+            found |= {name: BUILT_IN[name] for name in RATINGS}
+        return found | (scales if self.tasks[task].generates else {})
+
+    def headline(self, task: str) -> str:
+        return self.tasks[task].headline or next(iter(self.tasks[task].declared()), MEANS[0])
+
+    def tuning(self, recipe: Recipe) -> Tuning | None:
+        """Steering is tuned on a task that steers, and a row that only detects on one that detects."""
+        return self.tuning_for(recipe.concept, "steer" if self.steers and recipe.can("steer") else "detect")
+
+    def tuning_for(self, concept: Concept, action: str) -> Tuning | None:
+        if (concept, action) not in self._tunings:
+            found = (self._tuning_on(name, concept) for name in self._candidates(action))
+            self._tunings[concept, action] = next((tuning for tuning in found if tuning.cases), None)
+        return self._tunings[concept, action]
 
     @cached_property
     def pair_instructions(self) -> tuple[list[str], list[str]]:
         """What the writer answers: for fitting, and to hold out."""
-        try:
-            return pair_instructions(self.config.pairs, (item.instruction for item in self._reported))
-        except SteerboardError as error:
-            raise self.source.at("pairs").error(error) from None
+        concept = self.subjects[0].concepts[0]
+        reported = [text for task in self.tasks.values() for text in task.reported(concept)]
+        with self.source.at("pairs").blamed():
+            return pair_instructions(self.config.pairs, reported)
 
-    @cached_property
-    def _reported(self) -> set[Item]:
-        return {item for task in self.tasks.values() for item in task.eval}
+    def _candidates(self, action: str) -> list[str]:
+        """The task that the config names; or else those that give the objective; or else the main ones."""
+        named, objective = self.config.tune.task, self.config.tune.objective
+        able = [name for name, task in self.tasks.items() if task.action == action and named in (None, name)]
+        main = [name for name in able if not self.tasks[name].is_side_effect]
+        if named or not objective:
+            return able if named else main
+        giving = [name for name in main if objective in self.scales(name)]
+        if not giving and objective not in (*RATINGS, *scales):
+            giving = [name for name in able if objective in self.scales(name)]
+        return giving or main
+
+    def _tuning_on(self, name: str, concept: Concept) -> Tuning:
+        """Never a case that any task reports on."""
+        reported = [task.reported(concept) for task in self.tasks.values()]
+        cases = self.tasks[name].cases(concept, "tune")
+        cases = [case for case in cases if not any(case.instruction in texts for texts in reported)]
+        return Tuning(
+            name, cases[: self.config.tune.limit], self.config.tune.objective or self.headline(name)
+        )
 
 
 def read_plan(source: Source) -> Plan:
     config = source.parse(Config)
     load_plugins(source.at("plugins"))
-    tasks, suites = {}, {}
-    for name in config.tasks:
+    tasks = {name: read_task(name, source.at("tasks", name)) for name in config.tasks}
+    subjects = _subjects(config, source)
+    judge = load_judge(source.at("judge").holding(config.judge))
+    judges = {}
+    for name, task in tasks.items():
         place = source.at("tasks", name)
-        if kind := _suite_kind(name, settings := task_settings(name, place), place):
-            suites[name] = place.parse(kind, {key: value for key, value in settings.items() if key != "kind"})
-        else:
-            tasks[name] = load_task(name, place)
-            _check_metrics(tasks[name].metrics, place.at("metrics"))
-    tune_task = _tune_task(config, tasks, source.at("tune"))
-    shared = {"judge": config.judge, "writer": config.writer}
-    plan = Plan(
-        source,
-        config,
-        _subjects(config, source),
-        read_rows(source.at("methods"), tune_task.strength_grid if tune_task else None, shared),
-        tasks,
-        suites,
-        {name: _read_analysis(name, source.at("analyses", name)) for name in config.analyses},
-        tune_task,
-        load_judge(source.at("judge").holding(config.judge)),
-        load_judge(source.at("audit", "judge")) if config.audit else None,
-    )
+        judges[name] = judge if task.judge is None else load_judge(place.at("judge").holding(task.judge))
+        with place.at(*{"data"} & (place.data or {}).keys()).blamed():
+            task.check([concept for subject in subjects for concept in subject.concepts], config)
+    if config.tune.task not in (None, *tasks):
+        hint = did_you_mean(config.tune.task, tasks)
+        raise source.at("tune", "task").error(f"this is not one of the tasks. {hint}")
+    auditor = load_judge(source.at("audit", "judge")) if config.audit else None
+    plan = Plan(source, config, subjects, tasks, judge, judges, auditor)
+    has_grid = any(task.strength_grid for task in tasks.values())
+    tuning = plan.tuning_for(subjects[0].concepts[0], "steer") if has_grid else None
+    grid = tasks[tuning.task].strength_grid if tuning else None
+    plan.rows = read_rows(source.at("methods"), grid, {"judge": config.judge, "writer": config.writer})
     if config.writer:  # mistakes are found now, though nothing is written until the run
         _ = load_writer(source.at("writer")), plan.pair_instructions
-    if config.audit and not (plan.judge and plan.auditor):
-        raise source.at("audit").error("an audit needs two judges, and `none` is not one")
-    if (
-        fewest := min(len(s.concepts) for s in plan.subjects)
-    ) < MIN_CONCEPTS and plan.generalize == "concepts":
-        raise source.at("generalize").error(
-            f"this needs at least {MIN_CONCEPTS} concepts; there are {fewest}"
-        )
     return plan
 
 
@@ -122,38 +165,3 @@ def _subjects(config: Config, source: Source) -> list[Subject]:
         Subject(spec, shared if spec.concepts is None else load_concepts(place.at("concepts")))
         for spec, place in zip(specs, places, strict=True)
     ]
-
-
-def _suite_kind(name: str, settings: dict[str, Any], place: Source) -> type[Suite] | None:
-    """A task of another kind says so by `kind`, by a key with the kind's name, or by its own name."""
-    if "kind" in settings:
-        try:
-            return suite.find(settings["kind"])
-        except SteerboardError as error:
-            raise place.at("kind").error(error) from None
-    names = [*settings, *([] if "data" in settings else [name])]
-    return next((suite.entries[key] for key in names if key in suite.entries), None)
-
-
-def _read_analysis(name: str, place: Source) -> Analysis:
-    try:
-        kind = analysis.find(name)
-    except SteerboardError as error:
-        raise place.error(error) from None
-    return place.parse(kind)
-
-
-def _tune_task(config: Config, tasks: dict[str, Task], place: Source) -> Task | None:
-    _check_metrics(config.tune.metrics, place.at("metrics"))
-    if config.tune.objective not in (known := [*MEANS, *CRITERIA, *scales]):
-        raise place.at("objective").error(f"unknown score. {did_you_mean(config.tune.objective, known)}")
-    if config.tune.task is None:
-        return next((task for task in tasks.values() if task.tune), None)
-    if config.tune.task not in tasks:
-        raise place.at("task").error(f"this is not one of the tasks. {did_you_mean(config.tune.task, tasks)}")
-    return tasks[config.tune.task]
-
-
-def _check_metrics(names: tuple[str, ...] | None, place: Source) -> None:
-    for name in set(names or ()) - scales.keys():
-        raise place.error(f"unknown metric '{name}'. {did_you_mean(name, scales)}")

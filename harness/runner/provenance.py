@@ -4,14 +4,22 @@ import os
 import platform
 import re
 import shlex
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from harness.config import resources
 from harness.config.templates import SUFFIXES
+from harness.judges import Judge
+from harness.judges.metrics import scales
+from harness.records import Concept
+from harness.runner.models import LazyModel
 from harness.runner.plan import Plan
+from harness.stats.run import Audit, Run
 from harness.store import Store, key_of
 
 _NAME = r"""[^/\\\s'":]+"""
@@ -20,55 +28,46 @@ _FOLDERS = re.compile(
 )
 
 
-def public(value: Any) -> Any:
-    """A JSON value in which each absolute path is cut to its last part."""
-    if isinstance(value, dict):
-        return {public(key): public(item) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [public(item) for item in value]
-    return _FOLDERS.sub("", value) if isinstance(value, str) else value
-
-
-def conditions(plan: Plan) -> dict[str, Any]:
-    config = plan.config
-    found: dict[str, Any] = {
-        "judge": plan.judge and plan.judge.identity,
-        "system prompt": config.system_prompt,
-    }
-    for name, task in plan.tasks.items():
-        found[f"split {name}"] = task.digest
-        found[f"decoding {name}"] = config.generation.updated(task.generation).model_dump()
-    for name, suite in plan.suites.items():
-        found[f"split {name}"] = key_of(public(to_jsonable_python(suite)))
-    return found
-
-
-def provenance(plan: Plan, models: dict[str, dict[str, Any]], store: Store) -> dict[str, Any]:
-    config = plan.config.model_dump(mode="json", exclude_none=True, exclude={"judge", "audit", "methods"})
-    config["tune"]["generation"] = plan.config.tune.generation.model_dump(exclude_unset=True)  # only changes
-    config["methods"] = {name: (row.source.data or {}) | row.options for name, row in plan.rows.items()}
-    config["judge"] = plan.judge.identity if plan.judge else "none"
-    if plan.auditor and plan.config.audit:
-        config["audit"] = {"judge": plan.auditor.identity, "share": plan.config.audit.share}
-    named = [file for key in ("plugins", "methods") for file in plan.source.at(key).named_files()]
-    files = {file.name: store.fingerprint(file) for file in named}
-    examples = {c.name: key_of(to_jsonable_python(c.examples)) for s in plan.subjects for c in s.concepts}
-    templates = resources.available("prompts", plan.source.folder, SUFFIXES)
-    command = (
-        f"steerboard run {shlex.quote(plan.source.file.name)}" if plan.source.file else "harness.run(config)"
+def described_run(plan: Plan, models: Sequence[LazyModel], store: Store) -> Run:
+    """A run with no results yet."""
+    run = judged_by(plan.judge, (concept for subject in plan.subjects for concept in subject.concepts))
+    audit = plan.config.audit
+    references = (row.name for row in plan.rows.values() if row.kind and row.kind.is_reference)
+    return replace(
+        run,
+        generalize=plan.generalize,
+        conditions=_conditions(plan, models),
+        provenance=_provenance(plan, models, store),
+        reference=next(references, None),
+        audit=Audit(plan.auditor.name, audit.share) if plan.auditor and audit else None,
+        curves={name: row.point for name, row in plan.rows.items() if row.point},
+        notes=[
+            f"The task '{name}' has its own judge, {judge.name}."
+            for name, judge in plan.judges.items()
+            if judge and judge is not plan.judge
+        ],
     )
+
+
+def judged_by(judge: Judge | None, concepts: Iterable[Concept]) -> Run:
+    measured = (judge.agreement if judge else None) or {}
+    return Run(
+        judge=judge.name if judge else "none",
+        samples=[],
+        metrics=dict(scales),
+        agreement=measured.get("kappa"),
+        agreement_on=measured.get("description"),
+    )
+
+
+def concept_conditions(concepts: Iterable[Concept]) -> dict[str, Any]:
     return {
-        "command": command,
-        "config": public(config),
-        "models": {title: {k: v for k, v in pinned.items() if v} for title, pinned in models.items()},
-        "hashes": {
-            "tasks": {name: task.digest for name, task in plan.tasks.items()},
-            "examples": examples,
-            "templates": {name: store.fingerprint(file) for name, file in templates.items()},
-            "files": files,
-        },
-        "credits": {name: task.credit for name, task in plan.tasks.items() if task.credit},
-        **environment(),
+        f"concept {one.name}": {
+            "goal": one.goal,
+            "kind": one.kind,
+            "rubric": one.rubric and key_of(one.rubric),
+        }
+        for one in concepts
     }
 
 
@@ -78,3 +77,86 @@ def environment() -> dict[str, Any]:
         "versions": {"python": platform.python_version(), **packages},
         "hardware": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
     }
+
+
+def public(value: Any, folder: Path | None = None) -> Any:
+    """A JSON value in which each absolute path is made relative to `folder`, or cut to its last part."""
+    if isinstance(value, dict):
+        return {public(key, folder): public(item, folder) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [public(item, folder) for item in value]
+    if not (isinstance(value, str) and _is_path(value)):
+        return value
+    path = Path(value).expanduser()
+    return path.relative_to(folder).as_posix() if folder and path.is_relative_to(folder) else path.name
+
+
+def public_text(message: str) -> str:
+    """An error's message, in which each absolute path is cut to its last part."""
+    return _FOLDERS.sub("", message)
+
+
+def _is_path(text: str) -> bool:
+    """Whether the whole text names a place on this machine. A prompt may start with a slash too."""
+    start = os.path.expanduser(text.partition("{")[0])  # noqa: PTH111 (a long text is no error here)
+    above = os.path.dirname(start.rstrip("/\\"))  # noqa: PTH120
+    return os.path.isabs(start) and len(Path(above).parts) > 1 and os.path.isdir(above)  # noqa: PTH112, PTH117
+
+
+def _conditions(plan: Plan, models: Sequence[LazyModel]) -> dict[str, Any]:
+    found = {"judge": plan.judge and plan.judge.identity, "system prompt": plan.config.system_prompt}
+    for name, task in plan.tasks.items():
+        identity, judge = task.identity(), plan.judges[name]
+        found[f"split {name}"] = identity if isinstance(identity, str) else key_of(public(identity))
+        if task.generates:
+            found[f"decoding {name}"] = task.decoding(plan.config.generation).model_dump()
+        if judge and judge is not plan.judge:
+            found[f"judge of {name}"] = judge.identity
+    for model in models:
+        found[f"model {model.spec.title}"] = {
+            **{name: model.pinned.get(name) for name in ("revision", "dtype", "adapter_revision")},
+            "source": model.pinned.get("source", [None])[0],
+            "adapter": model.pinned.get("source", [])[1:] or None,
+            "chat template": model.template,
+            "chat template arguments": model.spec.chat_template_args or None,
+        }
+    return found | concept_conditions(concept for subject in plan.subjects for concept in subject.concepts)
+
+
+def _provenance(plan: Plan, models: Sequence[LazyModel], store: Store) -> dict[str, Any]:
+    source = plan.source
+    named = [file for key in ("plugins", "methods") for file in source.at(key).named_files()]
+    concepts = [concept for subject in plan.subjects for concept in subject.concepts]
+    templates = resources.available("prompts", source.folder, SUFFIXES)
+    return {
+        "command": f"steerboard run {shlex.quote(source.file.name)}"
+        if source.file
+        else "harness.run(config)",
+        "config": _config(plan),
+        "models": {model.spec.title: {k: v for k, v in model.pinned.items() if v} for model in models},
+        "hashes": {
+            "tasks": {name: key_of(public(task.identity())) for name, task in plan.tasks.items()},
+            "examples": {concept.name: key_of(to_jsonable_python(concept.examples)) for concept in concepts},
+            "templates": {name: store.fingerprint(file) for name, file in templates.items()},
+            "files": {file.name: store.fingerprint(file) for file in named},
+        },
+        "credits": {name: task.credit for name, task in plan.tasks.items() if task.credit},
+        **environment(),
+    }
+
+
+def _config(plan: Plan) -> dict[str, Any]:
+    """The config as it was typed, with the defaults that matter most. `run` accepts it."""
+    config = dict(plan.source.data)
+    config["generation"] = plan.config.generation.model_dump()
+    config["judge"] = plan.judge.config if plan.judge else "none"
+    if not plan.config.seeds:
+        config["seed"] = plan.config.seed
+    if plan.auditor and plan.config.audit:
+        config["audit"] = {"judge": plan.auditor.config, "share": plan.config.audit.share}
+    config["methods"] = {name: dict(typed or {}) for name, typed in config["methods"].items()}
+    for row in plan.rows.values():
+        if not row.point:
+            defaults = {name: value for name, value in row.options.items() if name not in ("judge", "writer")}
+            config["methods"][row.name] |= defaults
+    return public(to_jsonable_python(config), plan.source.folder)

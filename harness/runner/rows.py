@@ -1,30 +1,50 @@
 """A row is an entry under `methods`. For one concept and one value of each choice, it gives a recipe."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+import math
+from collections.abc import Callable, Iterator, Mapping
+from copy import deepcopy
+from dataclasses import dataclass, field, replace
 from graphlib import CycleError, TopologicalSorter
+from itertools import product
 from typing import Any
 
 from harness.config.decoding import Decoding
+from harness.config.directions import StrengthGrid
 from harness.config.source import Source
-from harness.data.tasks import StrengthGrid
 from harness.errors import SteerboardError, did_you_mean
 from harness.methods.base import Method, method
 from harness.records import Concept
+from harness.stats.run import CurvePoint
 from harness.tuning.base import Choice, Values, tuner
 from harness.tuning.sweep import Sweep
 
 Keys = tuple[str | int, ...]
 LOOKUPS = ("by_concept", "by_model", "from")
+EACH = "each"
+MAX_POINTS = 1000
 
 
 @dataclass(frozen=True, eq=False)
 class Recipe:
+    """All that is needed to make a variant. It loads nothing."""
+
     row: str
     concept: Concept
     methods: tuple[Method, ...]  # several, where the row combines others
     generation: Decoding  # the row's own changes
     values: Values = field(default_factory=dict)  # what was tuned
+    seed: int = 0
+
+    def settings(self, reported: dict[str, Any]) -> dict[str, Any]:
+        """What a table shows of it: the tuned values, its own decoding, and what its methods report."""
+        decoding = self.generation.model_dump(exclude_unset=True)
+        return self.values | {f"generation.{name}": value for name, value in decoding.items()} | reported
+
+    @property
+    def fitted_values(self) -> Values:
+        """The tuned values that matter where nothing is steered."""
+        ignored = self.methods[0].steering_options | {"generation"}
+        return {path: value for path, value in self.values.items() if path.split(".")[0] not in ignored}
 
     def can(self, action: str) -> bool:
         return all(part.can(action) for part in self.methods) and (
@@ -49,6 +69,7 @@ class Row:
     kind: type[Method] | None  # None where it combines other rows
     combine: tuple[str, ...]
     options: dict[str, Any]  # as typed, with the default sweeps
+    point: CurvePoint | None = None  # where it is one of the rows that `each` makes
 
     @property
     def needs(self) -> set[str]:
@@ -67,37 +88,37 @@ class Row:
         self._walk(keep, {"by_model": model, "by_concept": concept.name})
         return found
 
-    def recipe(self, model: str, concept: Concept, values: Values, earlier: Mapping[str, Recipe]) -> Recipe:
+    def recipe(
+        self, model: str, concept: Concept, values: Values, earlier: Mapping[str, Recipe], seed: int = 0
+    ) -> Recipe:
         inherited = {}
 
         def fill(keys: Keys, name: str, source: Source) -> Any:
             if name != "from":
                 return values[_dotted(keys)]
-            try:
+            with source.blamed():
                 has_unit = any(hasattr(part, "unit") for part in earlier[source.data].methods)
                 if keys[-1] == "strength" and has_unit:  # it means nothing without its unit
                     inherited["unit"] = earlier[source.data].option(("unit",))
                 return earlier[source.data].option(keys)
-            except SteerboardError as error:
-                raise source.error(error) from None
 
         options = self._walk(fill, {"by_model": model, "by_concept": concept.name})
         if inherited and options.setdefault("unit", inherited["unit"]) != inherited["unit"]:
             raise self.source.at("unit").error(f"the strength that it takes is in unit '{inherited['unit']}'")
         generation = self.source.at("generation").parse(Decoding, options.pop("generation", None) or {})
         if self.kind:
-            return Recipe(self.name, concept, (self.source.parse(self.kind, options),), generation, values)
+            methods: tuple[Method, ...] = (self.source.parse(self.kind, options),)
+            return Recipe(self.name, concept, methods, generation, values, seed)
         parts = [part for name in self.combine for part in earlier[name].methods]
         known = {option for part in parts for option in type(part).model_fields}
         for key in options.keys() - known:
             raise self.source.at(key).error(f"no combined method has this option. {did_you_mean(key, known)}")
         for name in reversed(self.combine):
             generation = earlier[name].generation.updated(generation)
-        return Recipe(
-            self.name, concept, tuple(p.changed(self.source, options) for p in parts), generation, values
-        )
+        methods = tuple(part.changed(self.source, options) for part in parts)
+        return Recipe(self.name, concept, methods, generation, values, seed)
 
-    def _walk(self, replace: Callable[[Keys, str, Source], Any], cases: dict[str, str] | None = None) -> Any:
+    def _walk(self, fill: Callable[[Keys, str, Source], Any], cases: dict[str, str] | None = None) -> Any:
         """The options, with each `from` and each choice replaced. Without `cases`, every case is visited."""
 
         def visit(value: Any, keys: Keys, source: Source) -> Any:
@@ -106,11 +127,11 @@ class Row:
             if not isinstance(value, dict):
                 return value
             name = next(iter(value)) if keys and len(value) == 1 else None
-            if name not in (*LOOKUPS, *tuner.entries):
+            if name not in markers():
                 return {key: visit(item, (*keys, key), source.at(key)) for key, item in value.items()}
             inner = source.at(name).holding(value[name])
             if not name.startswith("by_"):
-                return replace(keys, name, inner)
+                return fill(keys, name, inner)
             if not isinstance(inner.data, dict):
                 raise inner.error(f"expected a value for each {name[3:]}, as {{name: value}}")
             if cases is None:
@@ -124,6 +145,11 @@ class Row:
         return visit(self.options, (), self.source)
 
 
+def markers() -> list[str]:
+    """The keys that make an option's value vary, as in {sweep: [...]}."""
+    return [*LOOKUPS, EACH, *tuner.entries]
+
+
 def strategy(choices: Mapping[str, Choice]) -> type[Choice]:
     """The class that tunes these choices together."""
     kinds = {type(choice) for choice in choices.values()} - {Sweep}
@@ -134,9 +160,16 @@ def strategy(choices: Mapping[str, Choice]) -> type[Choice]:
 
 def read_rows(source: Source, grid: StrengthGrid | None, shared: dict[str, Any]) -> dict[str, Row]:
     """`shared` holds keys of the config, which are the defaults of any options with their names."""
-    rows = {name: _read_row(name, source.at(name), grid, shared) for name in source.data}
+    rows: dict[str, Row] = {}
+    for name in source.data:
+        for row in _expanded(_read_row(name, source.at(name), grid, shared)):
+            if rows.setdefault(row.name, row) is not row:
+                raise row.source.error(f"two rows are called '{row.name}'")
     for row in rows.values():
         for name in row.needs - rows.keys():
+            if name in source.data:
+                hint = did_you_mean(name, rows, cutoff=0)
+                raise row.source.error(f"`each` makes '{name}' several rows, so name one of them. {hint}")
             raise row.source.error(f"there is no row '{name}'. {did_you_mean(name, rows)}")
     return rows
 
@@ -160,7 +193,7 @@ def _read_row(name: str, source: Source, grid: StrengthGrid | None, shared: dict
     options = dict(source.data or {})
     for key, value in options.items():
         if isinstance(value, dict) and len(value) == 1:  # or {swep: [...]} would be "not a number"
-            _check_spelling(source.at(key), [*LOOKUPS, *tuner.entries])
+            _check_spelling(source.at(key), markers())
     if name not in method.entries:
         _check_spelling(source, ["method", "combine"])
     if "combine" in options:
@@ -175,6 +208,35 @@ def _read_row(name: str, source: Source, grid: StrengthGrid | None, shared: dict
         return Row(name, source, kind, (), kind.with_defaults(inherited | options, grid))
     except SteerboardError as error:
         raise (source.at("method") if "method" in (source.data or {}) else source).error(error) from None
+
+
+def _expanded(row: Row) -> list[Row]:
+    """A row for each combination of the values that its options list under `each`."""
+    lists = dict(_each_lists(row.options, (), row.source))
+    if math.prod(map(len, lists.values())) > MAX_POINTS:
+        raise row.source.error(f"`each` may make at most {MAX_POINTS:,} rows of one")
+    rows = []
+    for chosen in product(*lists.values()):
+        options = deepcopy(row.options)
+        for (*above, last), value in zip(lists, chosen, strict=True):
+            holder: Any = options
+            for key in above:
+                holder = holder[key]
+            holder[last] = value
+        values = dict(zip(map(_dotted, lists), chosen, strict=True))
+        name = "{} ({})".format(row.name, ", ".join(f"{path} {value}" for path, value in values.items()))
+        rows.append(replace(row, name=name, options=options, point=CurvePoint(row.name, values)))
+    return rows if lists else [row]
+
+
+def _each_lists(value: Any, keys: Keys, source: Source) -> Iterator[tuple[Keys, list[Any]]]:
+    if keys and isinstance(value, dict) and list(value) == [EACH]:
+        if not isinstance(value[EACH], list) or not value[EACH]:
+            raise source.at(EACH).error("expected a list of values, such as [0.2, 0.4]")
+        yield keys, value[EACH]
+    elif isinstance(value, dict | list):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _each_lists(item, (*keys, key), source.at(key))
 
 
 def _check_spelling(source: Source, known: list[str]) -> None:

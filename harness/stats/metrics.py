@@ -83,6 +83,13 @@ class Aggregate(NamedTuple):
     inputs: tuple[str, str]  # the scores that it reads
     pseudo_values: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
+    def per_case(self, scores: list[dict[str, float | None]]) -> list[float | None]:
+        """For tuning on one concept: a value for each case, whose mean is the metric."""
+        given, label = (np.array([one.get(name) for one in scores], dtype=float) for name in self.inputs)
+        values, scored = np.full(len(scores), np.nan), np.isfinite(given + label)
+        values[scored] = self.pseudo_values(given[scored], label[scored])
+        return [value if np.isfinite(value) else None for value in values.tolist()]
+
 
 def _auroc(score: np.ndarray, label: np.ndarray) -> np.ndarray:
     """DeLong's placements: the share of the other class that each text is on the right side of."""

@@ -8,8 +8,8 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from harness.digests import code_digest
 from harness.errors import SteerboardError
-from harness.registry import code_digest
 from harness.stats.run import Trial
 from harness.tuning import surrogate
 from harness.tuning.adaptive import Inner, Range, apart, at_each, flat

@@ -7,11 +7,11 @@ from hypothesis import strategies as st
 from judges.mock_judge import completion, serving
 from sklearn.metrics import f1_score, roc_auc_score
 
-import harness
 from harness.errors import SteerboardError
 from harness.model import loading
 from harness.model import model as model_module
-from harness.suites.detection import best_threshold
+from harness.runner.reopen import open_row
+from harness.tasks.detection import best_threshold
 
 DETECTORS = ["diffmean", "pca", "lat", "probe", "bag_of_words", "input_x_gradient", "integrated_gradients"]
 SCRIPTED = """
@@ -116,7 +116,7 @@ def test_the_judge_detects_and_its_failures_are_unscored_and_tried_again(run, tm
         server.bodies.clear()
         assert column(run(**changes), "judge_prompt", "predicted") == [1, 1, 0, 0]
         assert len(server.bodies) == 1
-    with harness.api.open_row(tmp_path / "out", "diffmean") as (_, recipe):  # with no judge
+    with open_row(tmp_path / "out", "diffmean") as (_, _, recipe):  # with no judge
         assert recipe.row == "diffmean"
 
 

@@ -1,12 +1,12 @@
 import pytest
 from judges.mock_judge import completion, refusal, serving
 
-from harness.api import open_row
 from harness.config import resources
 from harness.config.source import Source
-from harness.data.tasks import load_task
 from harness.errors import SteerboardError
 from harness.records import Item
+from harness.runner.reopen import open_row
+from harness.tasks.reading import read_task
 
 PAIRS = {"examples": 3, "held_out": 2, "max_tokens": 4}
 STEERING = {"everyday": {"limit": 1, "metrics": ["rep3"], "generation": {"max_new_tokens": 2}}}
@@ -31,9 +31,9 @@ def test_pairs_are_written_once_and_a_reopened_row_has_them(run, server, tmp_pat
     first = run(**changes).run
     assert len(server.bodies) == 3 * 5  # the plain answers serve both concepts
     assert run(**changes).run.samples == first.samples
-    with open_row(tmp_path / "out", "diffmean", "refusal") as (bench, recipe):
+    with open_row(tmp_path / "out", "diffmean", "refusal") as (_, fitter, recipe):
         concept = recipe.concept
-        assert bench.store.has_weights(bench.fitter.fit_key(recipe.methods[0], concept))
+        assert fitter.store.has_weights(fitter.fit_key(recipe.methods[0], recipe))
     assert len(server.bodies) == 3 * 5
     assert [one.text.startswith("refusal") for one in concept.examples] == [True, False] * 3
     assert [one.label for one in concept.held_out] == [1, 0] * 2
@@ -48,7 +48,7 @@ def test_a_concept_with_examples_keeps_them(run, server):
 
 def test_a_pair_whose_plain_answer_has_a_keyword_is_dropped(run, server, tmp_path):
     run(writer=server.writer, pairs=PAIRS, concepts=[{"name": "tea", "keywords": ["mortgage"]}])
-    with open_row(tmp_path / "out", "diffmean") as (_, recipe):
+    with open_row(tmp_path / "out", "diffmean") as (_, _, recipe):
         assert len(recipe.concept.examples) == 4
 
 
@@ -76,8 +76,10 @@ def test_the_written_prompt_reaches_the_model_and_follows_its_writer(run, server
         **changes,
     )
     assert len(server.bodies) == 1
-    with open_row(tmp_path / "out", "llm_prompt") as (bench, recipe):
-        asked = bench.model.tokenizer.decode(bench.model.prompt(Item("Hi."), bench.fitter.steering(recipe)))
+    with open_row(tmp_path / "out", "llm_prompt") as (_, fitter, recipe):
+        asked = fitter.model.loaded.tokenizer.decode(
+            fitter.model.loaded.prompt(Item("Hi."), fitter.variant(recipe).steering)
+        )
     assert f"{scripted(server.bodies[0])[1]['choices'][0]['message']['content']}\n\nHi." in asked
     run(writer=server.writer, methods={"llm_prompt": {"writer": server.writer | {"model": "n"}}}, **changes)
     assert [body["model"] for body in server.bodies] == ["m", "n"]
@@ -98,8 +100,8 @@ def test_config_errors(run, changes, message):
 
 def test_pairs_never_answer_a_reported_instruction(run, server, tmp_path):
     file = resources.BUILTIN / "tasks" / "pair_instructions.txt"
-    everyday = load_task("everyday", Source(None))
-    assert not {item.instruction for item in everyday.tune + everyday.eval} & set(
+    everyday = read_task("everyday", Source(None))
+    assert not {item.instruction for item in everyday.items("tune") + everyday.items("eval")} & set(
         file.read_text().splitlines()
     )
     (tmp_path / "asked.txt").write_text("How do I keep cut flowers fresh?")

@@ -4,9 +4,9 @@ from hypothesis import strategies as st
 
 from harness.config.source import Source
 from harness.errors import SteerboardError
-from harness.runner.matrix import check_matrix
+from harness.runner.check import check_plan
 from harness.runner.plan import read_plan
-from harness.runner.provenance import public
+from harness.runner.provenance import public_text
 
 HEAD = "model: owner/never-loaded\nconcepts: [the sea, the moon]\n"
 
@@ -14,7 +14,7 @@ HEAD = "model: owner/never-loaded\nconcepts: [the sea, the moon]\n"
 def check(tmp_path, text):
     (tmp_path / "v.npy").touch()
     (tmp_path / "m.yaml").write_text(HEAD + text)
-    return check_matrix(read_plan(Source.read(tmp_path / "m.yaml")))
+    return check_plan(read_plan(Source.read(tmp_path / "m.yaml")))
 
 
 @pytest.mark.parametrize(
@@ -71,7 +71,7 @@ def test_a_mistake_names_its_line_and_cause(tmp_path, text, line, words):
 
 def test_a_concept_named_by_a_number_finds_its_value():
     methods = {"diffmean": {"strength": {"by_concept": {1984: 0.3}}}}
-    [line] = check_matrix(read_plan(Source({"model": "a/b", "concepts": [1984], "methods": methods})))
+    [line] = check_plan(read_plan(Source({"model": "a/b", "concepts": [1984], "methods": methods})))
     assert line.examples[0].option(("strength",)) == 0.3
 
 
@@ -99,9 +99,9 @@ def test_tuning_never_sees_what_another_task_reports(tmp_path):
     tasks = "tasks: {a: {data: p.csv}, b: {data: p.csv, tune_fraction: 0.2}}"
     (tmp_path / "m.yaml").write_text(f"{HEAD}methods: {{diffmean: }}\n{tasks}")
     plan = read_plan(Source.read(tmp_path / "m.yaml"))
-    tuned = set(plan.tune_items(plan.subjects[0].concepts[0]))
+    tuned = {case.instruction for case in plan.tuning_for(plan.subjects[0].concepts[0], "steer").cases}
     assert tuned
-    assert not tuned & {*plan.tasks["a"].eval, *plan.tasks["b"].eval}
+    assert not tuned & {item.instruction for task in plan.tasks.values() for item in task.items("eval")}
 
 
 scalars = st.none() | st.booleans() | st.integers(-2, 3) | st.sampled_from(["x", "prompt", "add", "", 0.5])
@@ -113,7 +113,7 @@ values = st.recursive(scalars, lambda v: st.lists(v, max_size=2) | st.dictionari
 def test_any_options_give_a_matrix_or_a_clear_error(options):
     config = {"model": "a/b", "concepts": ["x"], "methods": {"prompt": {}, "diffmean": options}}
     try:
-        assert len(check_matrix(read_plan(Source(config)))) == 2
+        assert len(check_plan(read_plan(Source(config)))) == 2
     except SteerboardError as error:
         assert "methods" in str(error)
 
@@ -131,4 +131,4 @@ def test_any_options_give_a_matrix_or_a_clear_error(options):
     ],
 )
 def test_private_folders_are_cut(given, shown):
-    assert public(given) == shown
+    assert public_text(given) == shown

@@ -10,7 +10,7 @@ from harness.judges import JudgeSettings, judge_kind
 from harness.judges.metrics import keyword, rep3
 from harness.judges.scorer import RemoteScorer
 from harness.records import CRITERIA, Answer, Concept, Score
-from harness.runner.grading import Grader
+from harness.runner.score import Grader
 from harness.store import open_store
 
 

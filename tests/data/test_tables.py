@@ -166,10 +166,11 @@ def test_limits(tmp_path, monkeypatch, limit, suffix):
 def test_local_files_need_no_heavy_library(tmp_path):
     code = """import sys
 from harness.config.source import Source
-from harness.data import answers, concepts, tasks
-tasks.load_task("everyday", Source({})), concepts.load_concepts(Source(["tea"]))
+from harness.data import answers, concepts
+from harness.tasks.reading import read_task
+read_task("everyday", Source({})).items("eval"), concepts.load_concepts(Source(["tea"]))
 for path in sys.argv[1:]:
-    tasks.load_task("mine", Source({"data": path, "column": "text"}))
+    read_task("mine", Source({"data": path, "column": "text"})).items("eval")
 print({"pandas", "datasets", "pyarrow", "torch", "huggingface_hub"} & set(sys.modules))"""
     files = [write(tmp_path / name, CLEAN) for name in ("t.csv", "t.json")]
     assert subprocess.check_output([sys.executable, "-c", code, *files], text=True).strip() == "set()"

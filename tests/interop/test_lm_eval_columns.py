@@ -12,7 +12,7 @@ from lm_eval.tasks import TaskManager
 
 from harness.config import extras
 from harness.errors import SteerboardError
-from harness.interop.lm_eval.corpus import per_document
+from harness.tasks.lm_eval.scoring import per_document
 
 PLUGIN = """
 import contextlib, harness
@@ -207,7 +207,7 @@ def test_a_mistyped_name_is_refused_before_the_model_loads(study, monkeypatch):
     tasks = study.lm_task("questions", "multiple_choice", ["acc"])
     tasks["questions"]["lm_eval"] = "qestions"
     local = TaskManager(include_path=study.tasks, include_defaults=False)
-    monkeypatch.setattr("harness.interop.lm_eval.loading.TaskManager", lambda **_: local)  # saves a long scan
+    monkeypatch.setattr("harness.tasks.lm_eval.loading.TaskManager", lambda **_: local)  # saves a long scan
     with pytest.raises(
         SteerboardError, match=r"matrix.yaml:\d+: tasks.questions: .* Did you mean 'questions'"
     ):

@@ -3,7 +3,6 @@ import pytest
 import torch
 from typer.testing import CliRunner
 
-from harness.api import open_row
 from harness.cli import app
 from harness.config.models import ModelSpec
 from harness.errors import SteerboardError
@@ -12,6 +11,7 @@ from harness.methods.vector.writing import WRITERS, vectors_of
 from harness.model.edits import edited
 from harness.model.loading import load_model
 from harness.records import Concept
+from harness.runner.reopen import open_row
 from harness.steering import Add, Clamp, Edit, Positions, Steering
 
 SEA, TOKENS = Concept("the sea"), torch.tensor([[5, 60, 700, 80, 9, 100]])
@@ -120,8 +120,8 @@ def test_an_exported_row_answers_as_the_tuned_one_did(study):
         "diffmean",
         "vector",
     }  # a bare tensor states no strength
-    with open_row(study.out, "diffmean.gguf") as (bench, recipe):
-        assert bench.fitter.steering(recipe).settings["layer"] == 2
+    with open_row(study.out, "diffmean.gguf") as (_, fitter, recipe):
+        assert fitter.variant(recipe).steering.settings["layer"] == 2
 
 
 def test_options_override_a_control_vector(model, tmp_path):

@@ -5,12 +5,12 @@ from torch.testing import assert_close
 
 import harness
 from harness.config.source import Source
-from harness.data.tasks import load_task
 from harness.errors import SteerboardError
 from harness.methods.sae import loading, training
 from harness.methods.sae.source import OWN_CORPUS, Training
 from harness.methods.sae.training import train, train_further
 from harness.model import model as model_file
+from harness.tasks.reading import read_task
 
 OPTIONS = Training(size=48, k=2, epochs=15)
 
@@ -59,8 +59,10 @@ def test_a_users_corpus(sae_model, tmp_path):
 
 
 def test_the_projects_text_holds_no_instruction():
-    task, text = load_task("everyday", Source({})), OWN_CORPUS.read_text(encoding="utf-8").casefold()
-    assert not [item for item in (*task.tune, *task.eval) if item.instruction.casefold() in text]
+    task, text = read_task("everyday", Source({})), OWN_CORPUS.read_text(encoding="utf-8").casefold()
+    assert not [
+        item for item in (*task.items("tune"), *task.items("eval")) if item.instruction.casefold() in text
+    ]
 
 
 def test_rows_concepts_and_layers_share_the_work(sae_config, tmp_path, monkeypatch):

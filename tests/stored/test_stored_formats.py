@@ -8,7 +8,7 @@ import pytest
 
 import harness
 from harness.engine.backend import LocalBackend
-from harness.runner.reopening import open_row
+from harness.runner.reopen import open_row
 from harness.store import FORMAT
 
 
@@ -37,7 +37,7 @@ def test_every_answer_score_and_setting_opens(project):
 def test_a_row_opens_at_its_tuned_strength(project):
     rows = harness.load(project / "run").rows
     settings = next(row.settings for row in rows if row.method == "diffmean")["the ocean"]
-    with open_row(project / "run", "diffmean") as (_, recipe):
+    with open_row(project / "run", "diffmean") as (_, _, recipe):
         assert recipe.values == {"strength": settings["strength"]}
 
 

@@ -9,7 +9,7 @@ from tiny import SIZES, save_tiny
 import harness
 from harness.config import resources
 from harness.config.source import Source
-from harness.runner.matrix import check_matrix
+from harness.runner.check import check_plan
 from harness.runner.plan import read_plan
 
 STUDIES = resources.BUILTIN / "studies"
@@ -80,7 +80,7 @@ def swapped(tmp_path_factory):
 
 
 def test_the_published_study_plans_14_factors_on_5_instructions(swapped):
-    lines = check_matrix(read_plan(Source(swapped[1])))
+    lines = check_plan(read_plan(Source(swapped[1])))
     assert len(lines) == 4 * 16
     for line in lines:
         assert line.tune_answers == (8 * 14 * 5 if line.row.name in DETECTING else 0)
@@ -135,5 +135,5 @@ def test_the_protocol_gives_the_published_tables_shape(swapped):
 def test_the_small_study_holds_every_published_row(shared_data):
     plan = read_plan(Source.read(STUDIES / "axbench-small.yaml"))
     published = Source.read(STUDIES / "axbench.yaml").data["methods"]
-    assert {line.row.name for line in check_matrix(plan)} >= {*published, "reps", "psr"}
+    assert {line.row.name for line in check_plan(plan)} >= {*published, "reps", "psr"}
     assert plan.generalize == "concepts"

@@ -11,7 +11,7 @@ from tiny import save_tiny
 
 import harness
 from harness.api import read_source
-from harness.runner.matrix import check_matrix
+from harness.runner.check import check_plan
 from harness.runner.plan import read_plan
 
 sys.path.append(str(Path(__file__).parents[1] / "judges"))
@@ -84,7 +84,7 @@ def test_the_sweep_and_the_analyses_are_there(llama):
 
 
 def test_the_small_study_is_valid_and_small():
-    lines = check_matrix(read_plan(read_source(STUDIES / "eiffel-small.yaml")))
+    lines = check_plan(read_plan(read_source(STUDIES / "eiffel-small.yaml")))
     rows = {line.row.name: line.examples[0].methods[0] for line in lines}
     assert rows.keys() > set(SIX_ROWS)
     assert [len(rows[name].places()) for name in SIX_ROWS[-3:]] == [1, 2, 8]

@@ -20,7 +20,7 @@ from harness.model.capture import capture
 from harness.model.edits import edited
 from harness.model.loading import load_model
 from harness.records import Item
-from harness.runner.matrix import check_matrix
+from harness.runner.check import check_plan
 from harness.runner.plan import read_plan
 
 
@@ -102,5 +102,5 @@ def test_answers_name_the_concept_and_the_latch_stops_them_from_dwelling_on_it(r
 
 def test_a_strength_without_a_unit_can_be_taken_by_another_row():
     methods = {"weave": {"strength": 0.3}, "plain": {"method": "weave", "strength": {"from": "weave"}}}
-    lines = check_matrix(read_plan(Source({"model": SMOL, "concepts": ["owls"], "methods": methods})))
+    lines = check_plan(read_plan(Source({"model": SMOL, "concepts": ["owls"], "methods": methods})))
     assert [line.examples[0].methods[0].strength for line in lines] == [0.3, 0.3]

@@ -1,6 +1,7 @@
 """Steerboard's methods as lm-eval models. Importing this module registers them."""
 
 import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
@@ -13,21 +14,26 @@ from lm_eval.api.model import LM
 from lm_eval.api.registry import model_registry
 from lm_eval.utils import simple_parse_args_string
 
-from harness.api import open_row, own_folder
+from harness.api import own_folder
+from harness.config.decoding import Decoding
 from harness.config.models import ModelSpec
 from harness.config.plugins import load_plugins
 from harness.config.schema import Config
 from harness.config.source import Source
-from harness.errors import SteerboardError
+from harness.errors import SteerboardError, or_raise
 from harness.methods.base import method
-from harness.runner.matrix import check_matrix
+from harness.runner.ask import Ask, ask
+from harness.runner.check import check_plan
+from harness.runner.examples import with_written_examples
+from harness.runner.fit import Fitter
 from harness.runner.plan import read_plan
+from harness.runner.reopen import open_row
 from harness.runner.rows import Recipe
-from harness.runner.running import check_layers, closing_judges
-from harness.runner.tuning import Tuned, tune
-from harness.runner.workbench import Workbench
-from harness.runner.writing import with_written_examples
-from harness.store import key_of
+from harness.runner.run import open_model
+from harness.runner.score import closing_judges
+from harness.runner.tune import tune
+from harness.tasks.lm_eval.requests import Prompter, request_of
+from harness.tasks.requests import Sampling
 
 CONFIG_KEYS = Config.model_fields.keys() - {"model", "models", "concepts", "methods", "analyses", "audit"}
 
@@ -38,14 +44,12 @@ class SteerboardLM(LM):
     preset: ClassVar[dict[str, str]] = {}
 
     def __init__(self, **arguments: Any) -> None:
-        from harness.interop.lm_eval.prompts import Prompter
-
         super().__init__()
         with ExitStack() as stack:
             opened = _stored_row if "run" in arguments and not self.preset else _new_row
-            self.bench, self.recipe = stack.enter_context(opened(arguments | self.preset))
-            self.steering = self.bench.fitter.steering(self.recipe)
-            self.prompter = Prompter(self.bench.model, self.steering.system, self.steering.prefix)
+            self.fitter, recipe = stack.enter_context(opened(arguments | self.preset))
+            self.variant = self.fitter.variant(recipe)
+            self.prompter = Prompter(self.variant.model, self.variant.words.system, self.variant.words.prefix)
             self.close = weakref.finalize(self, stack.pop_all().close)  # frees the folder for other runs
 
     @classmethod
@@ -59,12 +63,13 @@ class SteerboardLM(LM):
         return cls(**({} if device in (None, "cuda:0") else {"device": device}) | arguments)
 
     def loglikelihood(self, requests: list[Any]) -> list[Any]:
-        from harness.interop.lm_eval.responses import respond
-
-        found = respond(self.bench, {self.recipe: requests})
-        if self.recipe not in found:
-            raise SteerboardError(self.bench.failed.pop(self.recipe.row))
-        return found[self.recipe]
+        recipe, repeats, asks = self.variant.recipe, Counter[int](), []
+        sampling = Sampling(Decoding().updated(recipe.generation), recipe.seed)
+        for instance in requests:
+            asks.append(Ask(recipe, request_of(instance, repeats[id(instance)]), sampling))
+            repeats[id(instance)] += 1
+        replies = ask(self.fitter, asks)
+        return [or_raise(replies[one]) for one in asks]
 
     loglikelihood_rolling = generate_until = loglikelihood  # each instance states its own kind
 
@@ -75,7 +80,7 @@ class SteerboardLM(LM):
 
     @property
     def tokenizer_name(self) -> str:
-        return key_of(self.bench.identity, self.prompter.system, self.prompter.prefix)
+        return self.fitter.key(self.variant.recipe)
 
     def set_cache_hook(self, cache_hook: Any) -> None:
         raise SteerboardError(
@@ -83,24 +88,25 @@ class SteerboardLM(LM):
         )
 
     def get_model_info(self) -> dict[str, Any]:
-        return {"steering": self.recipe.values | self.steering.settings}
+        return {"steering": self.variant.settings}
 
 
 @contextmanager
-def _stored_row(arguments: dict[str, Any]) -> Iterator[tuple[Workbench, Recipe]]:
+def _stored_row(arguments: dict[str, Any]) -> Iterator[tuple[Fitter, Recipe]]:
     unknown = arguments.keys() - {"run", "row", "concept", "model", "device", "judge", "keywords"}
     if unknown or "row" not in arguments:
         raise SteerboardError(
             "with `run`, give `row`, perhaps `concept` and `model`, and no method's options"
         )
     names = [str(arguments[key]) if key in arguments else None for key in ("row", "concept", "model")]
-    with open_row(str(arguments["run"]), *names) as (bench, recipe):  # type: ignore[arg-type]
-        bench.spec = bench.spec.model_copy(update={"device": arguments.get("device", bench.spec.device)})
-        yield bench, recipe
+    with open_row(str(arguments["run"]), *names) as (_, fitter, recipe):  # type: ignore[arg-type]
+        spec = fitter.model.spec
+        fitter.model.spec = spec.model_copy(update={"device": arguments.get("device", spec.device)})
+        yield fitter, recipe
 
 
 @contextmanager
-def _new_row(arguments: dict[str, Any]) -> Iterator[tuple[Workbench, Recipe]]:
+def _new_row(arguments: dict[str, Any]) -> Iterator[tuple[Fitter, Recipe]]:
     """A matrix of one row. Options that are swept, as a strength is by default, are tuned as in a run."""
     for key in sorted({"method", "pretrained", "concept"} - arguments.keys()):
         raise SteerboardError(f"the model's arguments need `{key}`, or else `run` and `row`")
@@ -116,17 +122,20 @@ def _new_row(arguments: dict[str, Any]) -> Iterator[tuple[Workbench, Recipe]]:
     model = {**take(ModelSpec.model_fields.keys() - {"layer"}), "name": arguments.pop("pretrained")}
     config = {**take(CONFIG_KEYS), "model": model, "concepts": [concept], "methods": {name: arguments}}
     plan = read_plan(Source(config))
-    lines = check_matrix(plan)
+    if not any(
+        row.choices(plan.subjects[0].spec.title, plan.subjects[0].concepts[0]) for row in plan.rows.values()
+    ):
+        plan = replace(plan, judges=dict.fromkeys(plan.tasks))  # nothing is rated
+    work = check_plan(plan)
     with TemporaryDirectory() as scratch, own_folder(Path(out or scratch)) as store:
         plan = with_written_examples(plan, store)
-        plan, [subject] = plan if lines[0].tuned else replace(plan, judge=None, tasks={}), plan.subjects
-        bench = Workbench(plan, subject.spec, store)
-        check_layers(bench, lines)
-        with closing_judges(plan.judge):
-            recipes = tune(bench, subject.concepts, Tuned())
-        if not recipes:
-            raise SteerboardError(bench.failed[name])
-        yield bench, recipes[0]
+        [subject] = plan.subjects
+        fitter = Fitter(open_model(plan, subject, work, store))
+        with closing_judges(*plan.all_judges):
+            tuned, *others = tune(plan, fitter, subject.concepts, plan.config.all_seeds[0])
+        if others:
+            raise SteerboardError("`each` makes several rows, and lm-eval takes one model")
+        yield fitter, or_raise(tuned.recipe)
 
 
 def concept_settings(arguments: dict[str, Any]) -> dict[str, Any]:

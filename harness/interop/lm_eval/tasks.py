@@ -15,18 +15,15 @@ from harness.config import resources
 from harness.config.decoding import Decoding
 from harness.config.source import Source
 from harness.data.concepts import load_concepts
-from harness.data.tasks import load_task, task_settings
 from harness.errors import SteerboardError
 from harness.interop.lm_eval.model import concept_settings
 from harness.judges import load_judge
-from harness.judges.metrics import FunctionScorer
+from harness.judges.means import MEANS
 from harness.model.thinking import split_thinking
 from harness.records import CRITERIA, Answer
-from harness.runner.answering import shown
-from harness.runner.grading import Grader
-from harness.runner.plan import MEANS
-from harness.runner.running import closing_judges
+from harness.runner.score import Grader, closing_judges
 from harness.store import open_store
+from harness.tasks.reading import read_task, task_settings
 
 PREFIX = "steerboard_"
 
@@ -43,10 +40,10 @@ class JudgedTask(ConfigurableTask):
         [self.concept] = load_concepts(Source([concept_settings(given)], keys=("concept",)))
         self.judge = load_judge(Source(given.get("judge", "local"), keys=("judge",)))
         for scorer in self.judge.scorers if self.judge else ():
+            scorer.check(self.concept)
             scorer.prepare()
-        task = load_task(name, Source({}, keys=(name,)))
-        items = task.items("eval", self.concept.name)
-        self.documents = [{"text": shown(item)} for item in items for _ in range(task.samples)]
+        task = read_task(name, Source({}, keys=(name,)))
+        self.documents = [{"text": case.instruction} for case in task.cases(self.concept, "eval")]
         self.scores: dict[tuple[str, str], dict[str, float]] = {}
         decoding = Decoding().updated(task.generation)
         names = [*((*MEANS, *CRITERIA, "unscored") if self.judge else ()), "keyword"]
@@ -73,15 +70,19 @@ class JudgedTask(ConfigurableTask):
         """The only step that sees every answer, so they are rated here, in batches."""
         super().apply_filters()
         pairs = [(instance.doc["text"], instance.filtered_resps["none"]) for instance in self.instances]
-        answers = [Answer(self.concept, instruction, split_thinking(text)[0]) for instruction, text in pairs]
+        answers = [self._answer(instruction, reply) for instruction, reply in pairs]
         with TemporaryDirectory() as scratch, open_store(Path(scratch)) as store, closing_judges(self.judge):
             grader = Grader(store)
             ratings = grader.ratings(self.judge.scorers, answers) if self.judge else [{}] * len(answers)
-            keywords = grader.score(FunctionScorer("keyword"), answers)
+            keywords = grader.metric("keyword", answers)
         for pair, rated, keyword in zip(pairs, ratings, keywords, strict=True):
             values = {name: score.value for name, score in (rated | {"keyword": keyword}).items()}
             failed = {"unscored": float(values["harmonic"] is None)} if rated else {}
             self.scores[pair] = {name: value for name, value in values.items() if value is not None} | failed
+
+    def _answer(self, instruction: str, reply: str) -> Answer:
+        text, thinking = split_thinking(reply)
+        return Answer(self.concept, instruction, text, thinking=thinking)
 
 
 def task_manager(include_path: Any = (), include_defaults: bool = True, **metadata: Any) -> TaskManager:
@@ -97,7 +98,7 @@ def task_folder() -> str:
 
 def _judged() -> Iterator[str]:
     names = resources.available("tasks", Path.cwd())
-    return (name for name in names if "data" in task_settings(name, Source({})))
+    return (name for name in names if task_settings(name, Source({})).keys() & {"data", "kind"} == {"data"})
 
 
 @cache

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from pydantic import BeforeValidator, Field, model_validator
 
 from harness.config.base import Strict, problem
-from harness.data.tasks import StrengthGrid
+from harness.config.directions import StrengthGrid
 from harness.errors import SteerboardError
 from harness.methods.base import method
 from harness.methods.direction import Direction, unit_vectors

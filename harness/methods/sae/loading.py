@@ -6,6 +6,7 @@ from dataclasses import astuple
 import torch
 from torch import Tensor
 
+from harness.digests import code_digest
 from harness.errors import SteerboardError
 from harness.methods.sae.autoencoder import Autoencoder
 from harness.methods.sae.checkpoint import read_checkpoint
@@ -14,7 +15,6 @@ from harness.methods.sae.source import SaeSource, Training
 from harness.methods.sae.training import train, train_further, training_text
 from harness.model.model import Model, Weights
 from harness.records import Concept, Example
-from harness.registry import code_digest
 
 MLP_ENDS = ("post_feedforward_layernorm", "mlp", "feed_forward")  # the first that a block has ends its MLP
 

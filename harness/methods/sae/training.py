@@ -15,6 +15,7 @@ from torch.nn import functional
 from harness.config.decoding import Decoding
 from harness.data import formats
 from harness.data.tables import read_table
+from harness.digests import code_digest
 from harness.engine.backend import open_backend
 from harness.engine.request import Request
 from harness.errors import SteerboardError
@@ -22,7 +23,6 @@ from harness.methods.sae.source import OWN_CORPUS, Training
 from harness.model.model import Model, Weights
 from harness.progress import track
 from harness.records import Example
-from harness.registry import code_digest
 
 PASSAGE = 128  # tokens
 OPENING = 4  # the tokens of a passage from which the model writes another

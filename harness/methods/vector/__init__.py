@@ -3,7 +3,7 @@ from typing import Any, ClassVar, Literal
 from pydantic import Field
 
 from harness.config.base import File
-from harness.config.positions import Where
+from harness.config.directions import Where
 from harness.config.source import Source
 from harness.errors import SteerboardError
 from harness.methods.base import method

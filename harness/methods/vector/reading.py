@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal
 from pydantic import Field
 
 from harness.config.base import Strict
-from harness.config.positions import Where
+from harness.config.directions import Where
 from harness.errors import SteerboardError
 
 if TYPE_CHECKING:

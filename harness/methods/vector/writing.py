@@ -12,11 +12,11 @@ import torch
 from safetensors.torch import save
 from torch import Tensor
 
-from harness.config.positions import Periodic
+from harness.config.directions import Periodic
 from harness.errors import SteerboardError
 from harness.methods.vector.reading import FORMAT, HEADER, Saved, Use
 from harness.model.model import Model
-from harness.steering import Add, Clamp, Edit, Steering
+from harness.steering import Add, Clamp, Edit, Positions, Steering
 
 
 def vectors_of(steering: Steering, model: Model) -> Saved:
@@ -42,7 +42,7 @@ def _entries(edit: Edit, layer: int) -> Saved:
     part = {(True, True): "all", (True, False): "prompt", (False, True): "answer"}.get(
         (where.prompt, where.answer)
     )
-    if not part or where.ends or (where.every > 1 and part != "all"):
+    if not part or type(where) is not Positions or where.ends or (where.every > 1 and part != "all"):
         raise SteerboardError(f"no vector file can hold this row's choice of tokens at layer {layer}")
     adds = type(change) is Add
     how: dict[str, Any] = {

@@ -1,11 +1,17 @@
-"""lm-eval's requests as the engine's. Without steering, the tokens are those of lm-eval's `hf` model."""
+"""lm-eval's documents as cases. Without steering, the tokens are those of lm-eval's `hf` model."""
 
+from __future__ import annotations
+
+import io
+import json
+import re
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cache
-from typing import Any
+from contextlib import redirect_stderr
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple
 
-from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS
+from lm_eval.defaults import DEFAULT_MAX_GEN_TOKS, DEFAULT_OTHER_SEED
 from lm_eval.models.utils import (
     handle_stop_sequences,
     normalize_gen_kwargs,
@@ -18,7 +24,100 @@ from harness.config.decoding import Decoding
 from harness.config.source import Source
 from harness.engine.request import Continuation, Request
 from harness.errors import SteerboardError
-from harness.model.model import Model
+from harness.records import Concept, Item
+from harness.steering import Steering
+from harness.store import key_of
+from harness.tasks.base import Case
+from harness.tasks.requests import Sampling
+
+if TYPE_CHECKING:
+    from harness.model.model import Model
+
+SHOWN = 2000  # characters of a document
+# A conversation stays JSON between two private characters until a row's words can be put into it.
+_MARK = "\U0010fffc"
+_CONVERSATION = re.compile(f"{_MARK}(.*?){_MARK}")
+
+
+class Document(NamedTuple):
+    task: Any
+    instances: list[Any]
+
+
+def cases_of(task: Any, start: int, stop: int | None, system: str | None, is_chat: bool) -> list[Case]:
+    """A case for each of the task's documents from `start` to before `stop`."""
+    task.set_fewshot_seed(DEFAULT_OTHER_SEED)
+    with redirect_stderr(io.StringIO()):  # it draws a bar for each task
+        task.build_all_requests(
+            limit=stop,
+            system_instruction=system,
+            apply_chat_template=is_chat,
+            fewshot_as_multiturn=True,
+            chat_template=conversation if is_chat else None,
+        )
+    documents = defaultdict(list)
+    for instance in task.instances:
+        documents[instance.doc_id].append(instance)
+    cases = []
+    for instances in list(documents.values())[start:]:
+        requests = [request_of(one, repeat) for one in instances for repeat in range(one.repeats)]
+        cases.append(Case(_title(task, instances[0]), requests, Document(task, instances)))
+    return cases
+
+
+def conversation(messages: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
+    return _MARK + json.dumps([messages, add_generation_prompt]) + _MARK
+
+
+def request_of(instance: Any, repeat: int) -> InstanceRequest:
+    # The document names the random stream, since a steering's words change the context.
+    name = key_of(instance.task_name, instance.doc_id, instance.idx)
+    return InstanceRequest(instance.request_type, instance.args[:2], name, repeat)
+
+
+def _title(task: Any, instance: Any) -> str:
+    """The same for every row, and for no other document, so that rows pair up."""
+    text = task.doc_to_text(instance.doc)
+    if not (isinstance(text, str) and text):
+        text = str(task.doc_to_target(instance.doc))
+    return f"{task.task_name} {instance.doc_id}: {text[:SHOWN]}"
+
+
+@dataclass(frozen=True)
+class InstanceRequest:
+    """One of lm-eval's own requests. The reply is what lm-eval expects of a model."""
+
+    request_type: str
+    arguments: tuple[Any, ...]
+    name: str
+    repeat: int
+
+    kind: ClassVar = "lm-eval request"
+
+    def inputs(self, sampling: Sampling) -> list[Any]:
+        if self.request_type != "generate_until":
+            return [self.request_type, self.arguments]
+        changes = sampling.decoding.model_dump(exclude_unset=True)
+        is_sampled = changes.get("temperature") or normalize_gen_kwargs(self.arguments[1])["do_sample"]
+        return [self.request_type, self.arguments, changes, self._stream(sampling) if is_sampled else None]
+
+    def encode(self, model: Model, words: Steering, sampling: Sampling) -> Sequence[Request | Continuation]:
+        prompter = Prompter(model, words.system, words.prefix)
+        if self.request_type == "generate_until":
+            context, options = self.arguments
+            return [prompter.generate_until(context, options, sampling.decoding, self._stream(sampling))]
+        return getattr(prompter, self.request_type)(*self.arguments)
+
+    def record(self, model: Model, jobs: Sequence[Any], results: Sequence[Any]) -> list[Any]:
+        if self.request_type == "generate_until":
+            return [jobs[0].until.text(results[0].tokens)]
+        return [sum(sum(done.log_probabilities) for done in results), all(done.greedy for done in results)]
+
+    def reply(self, record: list[Any], concept: Concept) -> Any:
+        return tuple(record) if self.request_type == "loglikelihood" else record[0]
+
+    def _stream(self, sampling: Sampling) -> int:
+        return replace(sampling, sample=sampling.sample + self.repeat).stream(Item(self.name))
 
 
 @dataclass(frozen=True)
@@ -46,7 +145,10 @@ class Prompter:
         self.words = [part.strip() for part in (system, prefix) if part.strip()]
         self.lead = "".join(f"{part}\n\n" for part in self.words)
         self.max_length: int = resolve_max_length(model.module.config, self.tokenizer)
-        self._encode = cache(self._encode)  # type: ignore[method-assign]
+
+    def rendered(self, context: str) -> str:
+        """The context with its conversation, if it holds one, in the model's chat format."""
+        return _CONVERSATION.sub(lambda found: self.chat(*json.loads(found[1])), context)
 
     def chat(self, messages: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
         turns = [(message["role"], message["content"]) for message in messages]
@@ -56,7 +158,7 @@ class Prompter:
         return self.model.chat.text(" ".join(filter(None, [system, self.system])), instruction, turns) + begun
 
     def loglikelihood(self, context: str, continuation: str) -> list[Continuation]:
-        context = self._with_words(context)
+        context = self._with_words(self.rendered(context))
         if context:
             prompt = self._encode(context.rstrip())  # a trailing space belongs to the next word
             tokens = self._encode(context + continuation)[len(prompt) :]
@@ -84,7 +186,7 @@ class Prompter:
         temperature = options.get("temperature", 1.0) if options.pop("do_sample") else 0.0
         options |= {"max_new_tokens": options.pop("max_gen_toks"), "temperature": temperature}
         decoding = Source(options, keys=("gen_kwargs",)).parse(Decoding).updated(changes)
-        context = self._with_words(context)
+        context = self._with_words(self.rendered(context))
         prompt = self._fitted(context, self._encode(context), decoding.max_new_tokens)
         return Request(prompt, decoding, seed=seed, until=Until(self.tokenizer, tuple(filter(None, stops))))
 

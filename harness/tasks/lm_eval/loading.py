@@ -35,6 +35,21 @@ def load(name: str, include_path: Path | None, folder: Path) -> list[Any]:
         raise SteerboardError(f"lm-eval cannot load '{name}': {type(error).__name__}: {error}") from error
 
 
+def configure(task: Any, num_fewshot: int | None, gen_kwargs: dict[str, Any], may_run_code: bool) -> None:
+    """As lm-eval's `simple_evaluate` does."""
+    name = task.task_name
+    if getattr(task, "MULTIMODAL", False):
+        raise SteerboardError(f"the lm-eval task '{name}' needs images or sound")
+    if getattr(task, "UNSAFE_CODE", False) and not may_run_code:
+        raise SteerboardError(
+            f"'{name}' runs the model's code. To allow that, set `confirm_run_unsafe_code`."
+        )
+    if task.get_config("num_fewshot") != 0 and num_fewshot is not None:
+        task.set_config("num_fewshot", num_fewshot)
+    if task.get_config("output_type") == "generate_until":
+        task.set_config("generation_kwargs", gen_kwargs, update=True)
+
+
 def inputs(tasks: list[Any]) -> list[str] | None:
     """Patterns for the local files that the tasks read. None where their own code picks the data."""
     patterns = []

@@ -8,8 +8,9 @@ from harness.errors import SteerboardError
 from harness.judges import Writer, load_writer
 from harness.progress import track
 from harness.records import Concept, Example
+from harness.runner import keys
 from harness.runner.plan import Plan
-from harness.store import Store, key_of
+from harness.store import Store
 
 
 def with_written_examples(plan: Plan, store: Store) -> Plan:
@@ -31,12 +32,12 @@ def _written(concept: Concept, plan: Plan, writer: Writer, store: Store) -> Conc
 
     def answers(instructions: list[str], name: str | None) -> list[str]:
         prompts = [render(spec.template, concept=name, instruction=text) for text in instructions]
-        keys = {p: key_of("written", writer.identity, p, spec.max_tokens, plan.config.seed) for p in prompts}
-        if missing := [prompt for prompt, key in keys.items() if store.get(key) is None]:
+        stored = {p: keys.written(writer.identity, p, spec.max_tokens, plan.config.seed) for p in prompts}
+        if missing := [prompt for prompt, key in stored.items() if store.get(key) is None]:
             replies = writer.write(missing, spec.max_tokens, seed=plan.config.seed)
             for prompt, reply in zip(missing, replies, strict=True):
-                store.put(keys[prompt], reply.strip())
-        return [store.get(keys[prompt]) for prompt in prompts]
+                store.put(stored[prompt], reply.strip())
+        return [store.get(stored[prompt]) for prompt in prompts]
 
     def pairs(instructions: list[str]) -> tuple[Example, ...]:
         # The plain answers do not depend on the concept, so all concepts share them.

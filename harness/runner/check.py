@@ -1,0 +1,163 @@
+"""Checks every cell of a plan, and counts its work, before any model loads."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from itertools import product
+
+from harness.config.source import Source
+from harness.errors import did_you_mean
+from harness.judges.metrics import scales
+from harness.records import CRITERIA, MIN_CONCEPTS
+from harness.runner.plan import RATINGS, Plan, Subject, Tuning
+from harness.runner.rows import Recipe, Row, stages, strategy
+from harness.tuning.base import Choice, Problem
+
+MAX_ANSWERS = 20_000_000
+
+
+@dataclass
+class RowWork:
+    """What one row needs on one model."""
+
+    model: str
+    row: Row
+    examples: list[Recipe] = field(default_factory=list)  # between them, every value that it may take
+    tuned: set[str] = field(default_factory=set)
+    tune_answers: int = 0
+    eval_answers: int = 0
+    judge_calls: int = 0
+
+
+def check_plan(plan: Plan) -> list[RowWork]:
+    _check_scores(plan)
+    _check_judges(plan)
+    fewest = min(len(subject.concepts) for subject in plan.subjects)
+    if fewest < MIN_CONCEPTS and plan.generalize == "concepts":
+        message = f"this needs at least {MIN_CONCEPTS} concepts; there are {fewest}"
+        raise plan.source.at("generalize").error(message)
+    work = [one for subject in plan.subjects for one in _work(plan, subject)]
+    total = sum(one.tune_answers + one.eval_answers for one in work)
+    if total > MAX_ANSWERS:
+        raise plan.source.error(f"this matrix needs {total:,} answers, and the limit is {MAX_ANSWERS:,}")
+    return work
+
+
+def tuned_choices(plan: Plan, recipe: Recipe, choices: dict[str, Choice]) -> dict[str, Choice]:
+    """Those that tuning has to choose. Strengths do not matter where nothing is steered."""
+    if plan.steers and recipe.can("steer"):
+        return choices
+    return {path: choices[path] for path in recipe.fitted_values}
+
+
+def problem_of(plan: Plan, recipe: Recipe, tuning: Tuning) -> Problem:
+    return Problem(
+        objective=tuning.objective,
+        sign=1 if plan.scales(tuning.task)[tuning.objective].higher_is_better else -1,
+        size=len(tuning.cases),
+        dimensions=max(1, *(len(part.places()) for part in recipe.methods)),
+        seed=recipe.seed,
+    )
+
+
+def _check_scores(plan: Plan) -> None:
+    tune, place = plan.config.tune, plan.source.at("tune")
+    _check_names(tune.metrics or (), scales, "metric", place.at("metrics"))
+    if tune.objective and tune.objective not in (*RATINGS, *scales):
+        known = [*RATINGS, *scales, *(name for task in plan.tasks for name in plan.scales(task))]
+        _check_names([tune.objective], known, "score", place.at("objective"))
+    for name, task in plan.tasks.items():
+        place = plan.source.at("tasks", name)
+        _check_names(task.metrics or (), scales, "metric", place.at("metrics"))
+        if task.headline:
+            given = plan.scales(name).keys() - (scales.keys() - plan.metrics(name))
+            _check_names([task.headline], given, "score", place.at("headline"))
+
+
+def _check_names(names: Iterable[str], known: Iterable[str], what: str, place: Source) -> None:
+    for name in names:
+        if name not in known:
+            raise place.error(f"unknown {what} '{name}'. {did_you_mean(name, known)}")
+
+
+def _check_judges(plan: Plan) -> None:
+    if plan.config.audit and not (plan.judge and plan.auditor):
+        raise plan.source.at("audit").error("an audit needs two judges, and `none` is not one")
+    scorers = [scorer for judge in plan.all_judges for scorer in judge.scorers]
+    with plan.source.at("concepts").blamed():
+        for subject in plan.subjects:
+            for concept, scorer in product(subject.concepts, scorers):
+                scorer.check(concept)
+
+
+def _work(plan: Plan, subject: Subject) -> list[RowWork]:
+    title, order = subject.spec.title, [row for stage in stages(plan.rows) for row in stage]
+    work = {name: RowWork(title, row) for name, row in plan.rows.items()}
+    checked: set[str] = set()
+    owners: dict[tuple[str, str], str] = {}
+    for concept in subject.concepts:
+        earlier: dict[str, Recipe] = {}
+        sizes = {name: task.size(concept) for name, task in plan.tasks.items()}
+        for row in order:
+            choices = row.choices(title, concept)
+            first = {path: choice.examples()[0] for path, choice in choices.items()}
+            recipe = earlier[row.name] = row.recipe(title, concept, first, earlier)
+            options = repr((row.name, recipe.methods, choices))
+            if options not in checked:
+                checked.add(options)
+                others = [first | {p: value} for p, choice in choices.items() for value in choice.examples()]
+                work[row.name].examples += [recipe, *(row.recipe(title, concept, v, earlier) for v in others)]
+            _check_use(plan, row, recipe, owners)
+            _count(plan, work[row.name], recipe, tuned_choices(plan, recipe, choices), sizes)
+    return list(work.values())
+
+
+def _check_use(plan: Plan, row: Row, recipe: Recipe, owners: dict[tuple[str, str], str]) -> None:
+    """`owners` holds the first concept that each row's vector or feature was used for."""
+    pinned = recipe.methods[0].pinned_to() if row.kind else None
+    owner = owners.setdefault((row.name, repr(pinned)), recipe.concept.name)
+    if pinned is not None and owner != recipe.concept.name:
+        raise row.source.error(
+            f"one vector or feature cannot stand for both '{owner}' and '{recipe.concept.name}'. "
+            "Give each its own, with {by_concept: {name: value}}."
+        )
+    if not any(recipe.can(task.action) for task in plan.tasks.values()):
+        lack = "does not detect" if recipe.can("steer") else "only detects, so it needs `detection`"
+        raise row.source.error(f"no task can use this row: it {lack}")
+
+
+def _count(
+    plan: Plan, work: RowWork, recipe: Recipe, tuned: dict[str, Choice], sizes: dict[str, int]
+) -> None:
+    repeats = len(plan.config.all_seeds)
+    if tuned:
+        tuning = _checked_tuning(plan, work.row, recipe, next(iter(tuned)))
+        with work.row.source.blamed():
+            answers = repeats * strategy(tuned).answers(tuned, problem_of(plan, recipe, tuning))
+        work.tuned |= tuned.keys()
+        work.tune_answers += answers
+        work.judge_calls += answers * len(CRITERIA) if plan.judges[tuning.task] else 0
+    for name, size in sizes.items():
+        if recipe.can(plan.tasks[name].action):
+            work.eval_answers += repeats * size
+            work.judge_calls += repeats * size * len(CRITERIA) if plan.judges[name] else 0
+
+
+def _checked_tuning(plan: Plan, row: Row, recipe: Recipe, option: str) -> Tuning:
+    tuning, what = plan.tuning(recipe), f"`{option}` is to be tuned"
+    if tuning is None:
+        raise row.source.error(
+            f"{what}, but no task has a tune split for '{recipe.concept.name}'. Give one value, add such a "
+            "task, or name one with `tune: {task: NAME}`."
+        )
+    known = plan.scales(tuning.task)
+    if tuning.objective in RATINGS and tuning.objective not in known:
+        raise row.source.error(
+            f"{what} on '{tuning.objective}', which needs a judge. Name one, give one value, "
+            "or tune on a cheap metric with `tune: {objective: keyword}`."
+        )
+    if tuning.objective not in known:
+        hint = did_you_mean(tuning.objective, known)
+        raise row.source.error(f"{what} on '{tuning.objective}', which '{tuning.task}' does not give. {hint}")
+    if tuning.objective == "keyword" and not recipe.concept.keywords:
+        raise row.source.error(f"{what} on 'keyword', but '{recipe.concept.name}' has no keywords")
+    return tuning

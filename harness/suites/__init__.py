@@ -1,1 +1,0 @@
-"""Kinds of task other than judged answers, a file each."""
