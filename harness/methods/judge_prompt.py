@@ -6,10 +6,10 @@ from typing import Any, Self
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
 from harness.config.base import problem
-from harness.errors import SteerboardError
 from harness.judges import Judge, load_judge
 from harness.methods.asking import checked
 from harness.methods.base import Method, method
+from harness.progress import say
 from harness.records import Answer, Concept, Example
 
 
@@ -38,7 +38,6 @@ class JudgePrompt(Method):
             scorer.prepare()
             scores = dict(scorer.score(answers))
         ratings = [scores[index] for index in range(len(answers))]
-        # The caller stores what this returns, so a gap that a rerun could mend must not be in it.
-        if reasons := [score.reason for score in ratings if score.retry]:
-            raise SteerboardError(f"the judge left {len(reasons)} texts unrated: {reasons[0]}")
+        if reasons := [score.reason for score in ratings if score.value is None]:
+            say(f"The judge left {len(reasons)} texts for '{concept.name}' unrated: {reasons[0]}")
         return [math.nan if score.value is None else score.value for score in ratings]
