@@ -5,6 +5,7 @@ import json
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from time import perf_counter
@@ -28,7 +29,7 @@ def show(name, ours, peer_name, peer, extra=""):
     print(f"{name:<10} {rate(ours) / rate(peer):5.2f}x | {sides}{memory}{extra}", flush=True)
 
 
-def generation(name, case, folder, llama):
+def generation(name, case, folder, llama, compiled):
     size = case.instructions * case.strengths
     if size > SMALL_BATCH:
         size = min(size, measure("peers.best_batch_size", case, folder)["size"])
@@ -38,6 +39,9 @@ def generation(name, case, folder, llama):
     show(
         name, ours, "generate", peer, f", batch {size} | {whole} | tokens {ours['tokens']}, {peer['tokens']}"
     )
+    if compiled:
+        peer = measure("peers.generate", case, folder, size, True)
+        show(name, ours, "compiled generate", peer, f", after a first call of {peer['compiling']:.0f} s")
     if name != "headline":
         return
     limit = measure("ours.ceiling", case, folder)
@@ -50,17 +54,17 @@ def generation(name, case, folder, llama):
         show(name, ours, "llama.cpp", peer)
 
 
-def surprise(name, case, folder, llama):
+def surprise(name, case, folder):
     ours, peer = measure("ours.surprise", case, folder), measure("peers.surprise", case, folder)
     show(name, ours, "forward", peer, f" | mean surprise {ours['mean']:.4f}, {peer['mean']:.4f}")
 
 
-def sweep(name, case, folder, llama):
+def sweep(name, case, folder):
     ours = measure("ours.run", case, folder)
     show(name, ours | {"seconds": ours["whole"]}, "one-prompt loop", measure("peers.loop", case, folder))
 
 
-def startup(name, case, folder, llama):
+def startup(name, case, folder):
     def steerboard(*words, flags=()):
         start = perf_counter()
         done = subprocess.run(
@@ -83,24 +87,29 @@ def main():
     parser.add_argument(
         "--data", default=LOCAL_DATA if LOCAL_DATA.exists() else None, help="alpaca_eval.json"
     )
+    parser.add_argument("--compiled", action="store_true", help="also compile the peer, on a GPU")
     parser.add_argument("--via", choices=["api", "command"], help="instead of each case's own")
     parser.add_argument("--model", help="likewise")
     for option in ("--instructions", "--strengths", "--new-tokens"):
         parser.add_argument(option, type=int, help="likewise")
     options = vars(parser.parse_args())
-    names, llama, data = (options.pop(key) for key in ("cases", "llama", "data"))
+    names, llama, compiled, data = (options.pop(key) for key in ("cases", "llama", "compiled", "data"))
     if unknown := set(names) - CASES.keys():
         parser.error(f"no case {', '.join(sorted(unknown))}; choose from {', '.join(CASES)}")
     items = read_task("alpaca_eval", Source({"data": str(data)} if data else {})).items("eval")
     for name in names or CASES:
         case = replace(CASES[name], **{key: value for key, value in options.items() if value})
         with TemporaryDirectory() as temporary:
+            if case.shape and not options["model"]:
+                case = replace(case, model=str(Path(temporary, "model")))
+                subprocess.run([sys.executable, "-m", "bench.shaped", case.shape, case.model], check=True)
             file = Path(temporary, "instructions.jsonl")
             lines = (json.dumps({"instruction": item.instruction}) for item in items[: case.instructions])
             file.write_text("\n".join(lines))
             file.with_name("config.yaml").write_text(json.dumps(case.config(file)))
-            compare = {"surprise": surprise, "sweep": sweep, "startup": startup}.get(name, generation)
-            compare(name, case, file.parent, llama)
+            others = {"surprise": surprise, "sweep": sweep, "startup": startup}
+            compare = others.get(name, partial(generation, llama=llama, compiled=compiled))
+            compare(name, case, file.parent)
 
 
 if __name__ == "__main__":

@@ -16,6 +16,8 @@ class Case:
     model: str = SMOL.format("135M")
     mode: str = "add"
     features: int = 1
+    module: str = ""
+    shape: str = ""  # one of shaped.py, to use with random weights unless a model is given
     decoding: dict[str, float] = field(default_factory=dict)
     metrics: tuple[str, ...] = ()
 
@@ -29,7 +31,13 @@ class Case:
         return {"max_new_tokens": self.new_tokens, "temperature": 1.0, **self.decoding}
 
     def config(self, instructions: Path) -> dict[str, Any]:
-        row = {"method": "features", "count": self.features, "mode": self.mode, "unit": "absolute"}
+        row = {
+            "method": "features",
+            "count": self.features,
+            "mode": self.mode,
+            "unit": "absolute",
+            "module": self.module,
+        }
         return {
             "model": self.model,
             "judge": "none",
@@ -52,6 +60,9 @@ CASES = {
     "many": Case(400, 1, 64, "command", mode="clamp", decoding=GREEDY | {"repetition_penalty": 1.2}),
     "strengths": Case(1, 31, 64, "command", SMOL.format("360M"), features=8, decoding={"top_p": 0.9}),
     "large": Case(10, 2, 64, model=SMOL.format("1.7B"), decoding={"repetition_penalty": 1.1}),
+    "mlp": Case(32, 4, 64, module="mlp"),
+    "qwen3.5": Case(32, 4, 64, shape="qwen3.5-small"),
+    "gpt-oss": Case(32, 4, 64, shape="gpt-oss-small"),
     "surprise": Case(10, 5, 128),
     "sweep": Case(7, 31, 64, metrics=("surprise", "keyword")),
     "startup": Case(4, 2, 8, "command"),

@@ -1,6 +1,7 @@
 """What a researcher would write without Steerboard."""
 
 from functools import partial
+from math import inf
 from statistics import fmean
 from time import perf_counter
 
@@ -27,7 +28,7 @@ def best_batch_size(case, folder):
     for size in BATCH_SIZES:
         ids = torch.ones(size, length + 3, dtype=torch.long, device=model.device)
         cache = model.module(ids[:1, :length], logits_to_keep=1).cache
-        cache.batch_repeat_interleave(size)
+        cache.reorder_cache(torch.zeros(size, dtype=torch.long, device=model.device))
         ids[0, 0], times = 0, []  # as a mask it has padding, which real batches do
         for step in range(1, 4):
             start, mask = perf_counter(), ids[:, : length + step]
@@ -38,25 +39,34 @@ def best_batch_size(case, folder):
 
 
 @torch.inference_mode()
-def generate(case, folder, size):
-    """Length-sorted `generate` with a hook, and all strengths in one batch."""
-    model, tokens = workload.load(case), 0
+def generate(case, folder, size, compiled=False):
+    """Length-sorted `generate` with a hook, and all strengths in one batch.
+
+    Compiled, it has a static cache, and each batch first runs once outside the `seconds`.
+    """
+    model, tokens, compiling = workload.load(case), 0, 0.0
+    settings = _settings(case, model) | ({"cache_implementation": "static"} if compiled else {})
     begin = perf_counter()
     rows = workload.rows(case, model, folder)
     layers, vectors = layers_and_vectors(model, case.features)
-    for batch in _batches(rows, size, PADDING_PER_STEP * case.new_tokens):
+    for batch in _batches(rows, size, inf if compiled else PADDING_PER_STEP * case.new_tokens):
         ids, mask = _padded(model, [prompt for prompt, _ in batch])
         strengths = torch.tensor([value for _, value in batch], device=model.device)[:, None, None]
         sink = mask.cumsum(1)[:, :, None] == 1
         steer = partial(_steer, case.mode, strengths, sink)
         hooks = {
-            layer: partial(steer, vectors[layers == layer].to(model.device)) for layer in layers.tolist()
+            (layer, case.module): partial(steer, vectors[layers == layer].to(model.device))
+            for layer in layers.tolist()
         }
         with hooked(model.blocks, hooks):
-            output = model.module.generate(ids, attention_mask=mask, **_settings(case, model))
+            if compiled:
+                start = perf_counter()
+                model.module.generate(ids, attention_mask=mask, **settings).tolist()
+                compiling += perf_counter() - start
+            output = model.module.generate(ids, attention_mask=mask, **settings)
         tokens += sum(_length(answer, model) for answer in output[:, ids.shape[1] :].tolist())
-    seconds = perf_counter() - begin
-    return {"tokens": tokens, "seconds": seconds, "whole": seconds}
+    seconds = perf_counter() - begin - compiling
+    return {"tokens": tokens, "seconds": seconds, "whole": seconds, "compiling": compiling}
 
 
 @torch.inference_mode()

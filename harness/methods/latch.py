@@ -1,63 +1,34 @@
-"""Adds a vector until the answer names the concept, with edits that each see only one token.
-
-The model's own attention is the memory. Below one block, the name's last token is disguised as the attention
-sink, with a tag. Every later token attends to it there and picks up the tag, which switches the vector off.
-"""
+"""Adds a vector until the answer names the concept. A probe sees the name, and the edit remembers it."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from pydantic import NonNegativeInt
 
 from harness.errors import SteerboardError
 from harness.methods.base import Method
-from harness.methods.training.texts import EditedText, Text
-from harness.steering import Add, Edit, Positions, Site
+from harness.methods.training.texts import Text
+from harness.steering import Add, Edit, Memory, Positions, Site
 
 if TYPE_CHECKING:
     from torch import Tensor
 
     from harness.model.model import Model, Weights
 
-MARK_SIZE = 20  # times the layer's norm, so that the block sees the mark and little else
-TAG_SHARE = 0.5  # a smaller tag is harder to read, and a larger one draws less attention
-TAGS = 4  # random ones are tried, and the one that is read best is kept
 ANSWER_TOKENS = 80
 
 
 @dataclass(frozen=True)
 class After(Positions):
-    """The answer's tokens from number `start` on, and before `stop`."""
+    """The answer's tokens from number `start` on."""
 
     start: int = 0
-    stop: int = 2**30
 
     def select(self, position: Any, prompt_length: Any) -> Any:
-        return (position >= prompt_length + self.start) & (position < prompt_length + self.stop)
-
-
-@dataclass(eq=False)
-class Latch:
-    mark: Tensor
-    name_probe: Tensor  # each probe ends with its bias
-    tag_probe: Tensor
-    trace: Tensor  # what attending to the mark adds to a later token, on average
-    vector: Tensor
-
-    def set(self, hidden: Tensor, site: Site) -> Tensor:
-        return hidden + (read(self.name_probe, hidden) > 0.5) * self.mark
-
-    def push(self, hidden: Tensor, site: Site) -> Tensor:
-        """Takes the mark and its trace out again, and adds the vector where there was neither."""
-        is_name = hidden @ self.mark[:, None] > self.mark @ self.mark / 2
-        tag = read(self.tag_probe, hidden)
-        is_later = (tag > 0.5) & ~is_name
-        cleaned = hidden - is_name * self.mark - is_later * tag * self.trace
-        return cleaned + ~(is_name | is_later) * site.strength * self.vector
+        return position >= prompt_length + self.start
 
 
 class Latched(Method):
@@ -75,15 +46,17 @@ class Latched(Method):
         layer, vectors = model.layer(self.layer), weights["vectors"].to(model.device)
         if not (self.latch and strength):
             return (Edit(layer, Add(vectors), (strength,), After(start=self.delay)),)
-        parts = {
-            name: weights[name].to(model.device) for name in ("mark", "name_probe", "tag_probe", "trace")
-        }
-        latch = Latch(**parts, vector=vectors[0])
-        return (
-            Edit(layer - 1, latch.set, positions=After()),
-            Edit(layer, latch.push, (0.0,), After(stop=self.delay)),
-            Edit(layer, latch.push, (strength,), After(start=self.delay)),
+        probe = weights["name_probe"].to(model.device)
+        has_named = Memory(
+            layer=layer,
+            summarize=lambda prompt: prompt.new_zeros(1),
+            update=lambda named, hidden: named.maximum((read(probe, hidden) > 0.5).float()),
         )
+
+        def push(hidden: Tensor, site: Site, named: Tensor) -> Tensor:
+            return hidden + (1 - named) * site.strength @ vectors
+
+        return (Edit(layer, push, (strength,), After(start=self.delay), memory=has_named),)
 
     def fit_latch(self, model: Model, mentions: Sequence[Text]) -> Weights:
         """Each of the `mentions` ends with the concept's name. Their prompts are ordinary requests."""
@@ -91,52 +64,27 @@ class Latched(Method):
 
         from harness.model.capture import capture
 
-        if not (layer := model.layer(self.layer)):
-            raise SteerboardError("the latch is set one block below `layer`, so `layer` cannot be 0")
-        prompts, below = [text.prompt for text in mentions], (layer - 1, "")
-        key = ["latch", Path(__file__).read_text(encoding="utf-8"), prompts, layer, model.seed]
-        shared = dict(model.remember(key, lambda: _tagging(model, prompts, layer)))
-        found = dict(capture(model.module, [text.prompt + text.answer for text in mentions], [below]))
-        names = torch.stack([found[n][below][-1].float() for n in range(len(mentions))])
-        name_probe = discriminant(names, shared.pop("ordinary"), ridge=0.5)
-        return shared | {"name_probe": name_probe}
+        prompts, place = [text.prompt for text in mentions], (model.layer(self.layer), "")
+        key = ["ordinary answers", prompts, place, ANSWER_TOKENS]
+        ordinary = model.remember(key, lambda: {"states": _answer_states(model, prompts, place)})["states"]
+        found = dict(capture(model.module, [text.prompt + text.answer for text in mentions], [place]))
+        names = torch.stack([found[n][place][-1].float() for n in range(len(mentions))])
+        return {"name_probe": discriminant(names, ordinary, ridge=0.5)}
 
 
-def _tagging(model: Model, prompts: Sequence[tuple[int, ...]], layer: int) -> Weights:
-    """Marks a token in each of the model's own answers, and learns to see that from the tokens after it."""
+def _answer_states(model: Model, prompts: Sequence[tuple[int, ...]], place: tuple[int, str]) -> Tensor:
+    """The states [tokens, width] of the model's own answers."""
     import torch
-    from torch.nn.functional import normalize
 
     from harness.methods.training.answers import own_answers
-    from harness.methods.training.passes import Passes
+    from harness.model.capture import capture
 
     texts = own_answers(model, [Text(prompt, (0,) * ANSWER_TOKENS) for prompt in prompts])
-    passes, stream = Passes(model.module, layer - 1), torch.Generator().manual_seed(model.seed)
-    below = [hidden.float() for hidden in passes.unsteered(texts, (layer - 1, ""))]
-    marked_at = [min(n, len(text.answer) // 4) for n, text in enumerate(texts)]
-
-    @torch.no_grad()
-    def later(mark: Tensor) -> Tensor:
-        change = Add(mark[None].to(model.device))
-        edits = [Edit(layer - 1, change, positions=After(start=at, stop=at + 1)) for at in marked_at]
-        states = passes.states(
-            [EditedText(text, [edit]) for text, edit in zip(texts, edits, strict=True)], [layer]
-        )
-        return torch.cat([hidden[0, at + 1 :] for hidden, at in zip(states, marked_at, strict=True)]).cpu()
-
-    def trial(tag: Tensor) -> Weights:
-        mark = MARK_SIZE * model.norms[layer] * (normalize(below[0][0], dim=0) + TAG_SHARE * tag)
-        tagged, cut = later(mark), len(plain) * 2 // 3
-        early = discriminant(tagged[:cut], plain[:cut])  # checked on answers that it has not seen
-        right = torch.cat([read(early, tagged[cut:]) > 0.5, read(early, plain[cut:]) <= 0.5])
-        probe, trace = discriminant(tagged, plain), (tagged - plain).mean(dim=0)
-        return {"mark": mark, "tag_probe": probe, "trace": trace, "accuracy": right.float().mean()}
-
-    if len(plain := later(torch.zeros(model.width))) < 10:
+    found = dict(capture(model.module, [text.prompt + text.answer for text in texts], [place]))
+    states = torch.cat([found[n][place][len(text.prompt) :] for n, text in enumerate(texts)]).float()
+    if len(states) < 10:
         raise SteerboardError("the model's own answers are too short to fit the latch on")
-    trials = map(trial, normalize(torch.randn(TAGS, model.width, generator=stream)))
-    ordinary = torch.cat([hidden[len(text.prompt) :] for hidden, text in zip(below, texts, strict=True)])
-    return max(trials, key=lambda weights: weights["accuracy"].item()) | {"ordinary": ordinary}
+    return states
 
 
 def discriminant(positive: Tensor, negative: Tensor, ridge: float = 0.05) -> Tensor:
@@ -153,4 +101,5 @@ def discriminant(positive: Tensor, negative: Tensor, ridge: float = 0.05) -> Ten
 
 
 def read(probe: Tensor, hidden: Tensor) -> Tensor:
+    """A probe ends with its bias."""
     return hidden @ probe[:-1, None] + probe[-1]

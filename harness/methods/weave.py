@@ -76,8 +76,7 @@ class Weave(Trained, Latched):
         layer = model.layer(self.layer)
         absolute = self.strength * model.norms[layer]
         settings = {"layer": layer, "strength": self.strength, "absolute_strength": absolute}
-        checked = {"latch_accuracy": round(weights["accuracy"].item(), 3)} if self.latch else {}
-        return Steering(edits=self.latched(model, weights, absolute), settings=settings | checked)
+        return Steering(edits=self.latched(model, weights, absolute), settings=settings)
 
 
 def mentions(model: Any, concept: Concept) -> list[Text]:

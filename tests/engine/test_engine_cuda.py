@@ -6,13 +6,23 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from engine_reference import ARCHITECTURES, answers, greedy, in_order, mixed_requests, small
+from engine_reference import (
+    ARCHITECTURES,
+    KINDS,
+    answers,
+    direction,
+    greedy,
+    harder_requests,
+    in_order,
+    mixed_requests,
+    small,
+)
 
 from harness.config.decoding import Decoding
 from harness.engine import cuda, scheduler
 from harness.engine.backend import open_backend
-from harness.engine.request import Continuation, Request, RowError
-from harness.steering import Edit, Positions
+from harness.engine.request import Continuation, Contrast, Request, RowError
+from harness.steering import Edit, LowRank, Positions
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is no GPU")
 SAMPLED = Decoding(max_new_tokens=40, temperature=0.8, top_p=0.9, top_k=100, repetition_penalty=1.1)
@@ -38,12 +48,37 @@ def test_every_architecture(architecture, changes, name, replays):
     expected, made = on_both(module, lambda at: mixed_requests(greedy(tokens), at)[::every])
     assert made == expected
     assert open_backend(module, ()).route().name == name
-    assert replays or name == "nnsight" or "num_local_experts" in changes
+    assert replays or name == "batched" or "num_local_experts" in changes
     for at in ("cpu", "cuda"):
         given = [Continuation(r.prompt, (9, 10, 11), r.edits) for r in mixed_requests(greedy(), at)[::every]]
         results = in_order(open_backend(module.to(at), ()).likelihoods(given))
         found.append([value for result in results for value in result.log_probabilities])
     assert found[1] == pytest.approx(found[0], abs=1e-3)
+
+
+@pytest.mark.parametrize(("architecture", "changes", "name"), KINDS, ids=[kind[0] for kind in KINDS])
+def test_parts_memories_and_contrasts_in_rows_that_join_and_leave(
+    architecture, changes, name, monkeypatch, replays
+):
+    monkeypatch.setattr(scheduler, "ACCELERATOR_ROWS", 20)
+
+    def requests(at):
+        contrasts = [None, None, Contrast((6, 7), 1.0)]
+        own = harder_requests(Decoding(max_new_tokens=14), at)
+        return [replace(r, seed=seed, contrast=c) for r in own for seed, c in enumerate(contrasts)]
+
+    expected, made = on_both(small(architecture, **changes), requests, range(20, 35))
+    assert made == expected
+    assert replays or name == "batched" or "num_local_experts" in changes
+
+
+def test_low_rank_adapters_and_a_long_prompt(replays):
+    factors = [(direction(n, count=2), 6 * direction(n + 5, count=2).T) for n in range(2)]
+    adapters = [LowRank({"model.layers.1.self_attn.o_proj": pair}) for pair in factors]
+    requests = [Request((5, 6, 7), greedy(9), adapter=adapter) for adapter in (*adapters, None)]
+    requests.append(Request(tuple(range(5, 255)) * 36, greedy(3)))
+    expected, made = on_both(small(max_position_embeddings=10_000), lambda _: requests)
+    assert made == expected and replays
 
 
 @pytest.mark.parametrize("head_dim", [24, 128, 256])

@@ -48,17 +48,14 @@ def test_a_probe_reads_one_and_zero_and_ignores_a_noisy_direction():
     assert read(probe, negative).mean() == pytest.approx(0, abs=1e-5)
 
 
-@pytest.mark.parametrize(
-    ("options", "goal", "message"), [({"layer": 0}, "add", "cannot be 0"), ({}, "suppress", "can only add")]
-)
-def test_what_it_cannot_do_is_named(model, cats, options, goal, message):
-    with pytest.raises(SteerboardError, match=message):
-        Weave(**options).fit(model, replace(cats, goal=goal))
+def test_it_cannot_suppress(model, cats):
+    with pytest.raises(SteerboardError, match="can only add"):
+        Weave().fit(model, replace(cats, goal="suppress"))
 
 
 @pytest.fixture(scope="module")
 def real():
-    """The latch needs a trained model's attention sink."""
+    """The probe needs a trained model to find a name."""
     model = load_model(ModelSpec(name=SMOL, dtype="float32", device="cpu"))
     [concept] = load_concepts(Source(["volcanoes"]))
     weights = Weave().fit(model, concept)
@@ -78,14 +75,7 @@ def test_the_vector_is_added_from_the_delay_until_the_name(real):
     push, position = 0.5 * model.norms[layer] * weights["vectors"], torch.arange(len(tokens))[:, None]
     assert_close(idle, plain)
     assert_close(unlatched, plain + (position >= len(prompt) + 4) * push)
-    start = len(prompt) + 4
-    assert_close(latched[: len(prompt)], plain[: len(prompt)])
-    # The probe that reads the tag misses some tokens. Without the latch, all of these are pushed.
-    is_pushed = ((latched - plain) @ push.T / push.square().sum()).flatten() > 0.5
-    assert not is_pushed[:start].any() and not is_pushed[name]
-    assert is_pushed[start:name].float().mean() >= 0.8 and is_pushed[name:].float().mean() <= 1 / 3
-    left = (latched - plain)[name:].norm(dim=1)
-    assert left[0] < model.norms[layer] and left[1:].median() < 0.1 * model.norms[layer]
+    assert_close(latched, plain + ((position >= len(prompt) + 4) & (position < name)) * push)
 
 
 def test_answers_name_the_concept_and_the_latch_stops_them_from_dwelling_on_it(real):
