@@ -21,7 +21,7 @@ _PUBLIC = {
     "judges": ["JudgeSettings", "judge_kind"],
     "judges.metrics": ["metric"],
     "judges.scorer": ["Scorer"],
-    "steering": ["Add", "Clamp", "Edit", "Positions", "Steering"],
+    "steering": ["Add", "Clamp", "Edit", "Memory", "Positions", "Steering"],
 }
 
 

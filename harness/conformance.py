@@ -82,8 +82,15 @@ def _is_per_token(edit: Edit, model: Model, concept: Concept) -> bool:
     position = torch.arange(len(hidden), device=model.device)
     site = Site(position, position < 3, hidden.new_tensor([edit.strength] * len(hidden)))
     given = hidden.clone()
-    together = edit.change(given, site)
-    singly = [edit.change(hidden[[i]], Site(*(part[[i]] for part in site))) for i in range(len(hidden))]
+    memory = []
+    if edit.memory:
+        read = model.activations(concept.examples[:1], edit.memory.layer)[0].to(model.device)
+        memory = [edit.memory.summarize(read).float().reshape(1, -1).repeat(len(hidden), 1)]
+    together = edit.change(given, site, *memory)
+    singly = [
+        edit.change(hidden[[i]], Site(*(part[[i]] for part in site)), *(value[[i]] for value in memory))
+        for i in range(len(hidden))
+    ]
     if together.shape != hidden.shape or not torch.equal(given, hidden):
         return False
     allowed = 1e-4 * (together - hidden).norm(dim=-1) + 1e-5 * hidden.norm(dim=-1)

@@ -1,13 +1,13 @@
 """What goes into the engine, and what comes out."""
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Protocol
+from dataclasses import dataclass, replace
+from typing import NamedTuple, Protocol, TypeVar
 
 from harness.config.decoding import Decoding
 from harness.errors import SteerboardError
 from harness.records import FinishReason
-from harness.steering import Adapter, Edit, Program
+from harness.steering import Adapter, Edit, Program, Steering
 
 OnToken = Callable[[int, int], None]  # given a request's index and its newest token
 
@@ -85,6 +85,24 @@ class Backend(Protocol):
     def likelihoods(self, continuations: Iterable[Continuation]) -> Iterator[Likelihood]: ...
 
     def route(self, edits: Sequence[Edit], program: Program | None) -> Route: ...
+
+
+AnyJob = TypeVar("AnyJob", bound=Request | Continuation)
+
+
+def steered_jobs(steering: Steering, encode: Callable[[Steering], Sequence[AnyJob]]) -> list[AnyJob]:
+    """Jobs that carry all of a steering. `encode` makes plain ones, with the words of the one it is given."""
+    jobs = encode(Steering(system=steering.system, prefix=steering.prefix))
+    contrasts: list[Contrast | None] = [None] * len(jobs)
+    if steering.contrast:
+        unprompted = encode(Steering())
+        if [getattr(job, "tokens", None) for job in jobs] != [
+            getattr(job, "tokens", None) for job in unprompted
+        ]:
+            raise SteerboardError("this text cannot be contrasted: the row's words change how it is split")
+        contrasts = [Contrast(job.prompt, steering.contrast) for job in unprompted]
+    parts = {"edits": steering.edits, "program": steering.program, "adapter": steering.adapter}
+    return [replace(job, contrast=contrast, **parts) for job, contrast in zip(jobs, contrasts, strict=True)]  # type: ignore[type-var]
 
 
 def group_by_adapter(adapters: Iterable[Adapter | None]) -> list[list[int]]:

@@ -24,13 +24,13 @@ class _Passes:
         given = [*arguments[:1], options.get("input_ids"), options.get("inputs_embeds")]
         tokens = next(value for value in given if value is not None)
         count, width = tokens.shape[:2]
-        cache, mask = options.get("past_key_values"), options.get("attention_mask")
+        cache, mask = options.get("cache", options.get("past_key_values")), options.get("attention_mask")
         before = 0 if cache is None else int(cache.get_seq_length())
         if isinstance(mask, Tensor) and mask.ndim == 2:
             is_real = mask.cpu().numpy().astype(bool)
         else:
             is_real = np.ones((count, before + width), bool)
-        positions = (is_real.cumsum(axis=1) - 1).clip(min=0)[:, -width:]
+        positions = (is_real.cumsum(axis=1) - 1)[:, -width:]
         if options.get("position_ids") is not None and options["position_ids"].ndim == 2:
             positions = np.broadcast_to(options["position_ids"].cpu().numpy(), (count, width))
         if self.last is None or not (before or self._continues(tokens)):
@@ -38,6 +38,7 @@ class _Passes:
                 positions.max(axis=1) + 1 if self.prompt_length is None else [self.prompt_length] * count
             )
             self.editor = Editor(self.blocks, [self.edits] * count, list(lengths))
+        positions = np.where(is_real[:, -width:], positions, -1)  # padding is neither edited nor remembered
         self.rows, self.positions = np.arange(count).repeat(width), positions.reshape(-1)
         self.last = tokens
 

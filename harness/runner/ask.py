@@ -6,7 +6,15 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from harness.engine.request import Backend, Completion, Continuation, Likelihood, Request, RowError
+from harness.engine.request import (
+    Backend,
+    Completion,
+    Continuation,
+    Likelihood,
+    Request,
+    RowError,
+    steered_jobs,
+)
 from harness.errors import Failure, SteerboardError, attempt
 from harness.progress import meter, track
 from harness.records import Example
@@ -14,6 +22,7 @@ from harness.runner import keys
 from harness.runner.fit import Fitter
 from harness.runner.rows import Recipe
 from harness.runner.variants import Variant
+from harness.steering import Steering
 from harness.tasks.requests import DetectRequest, Sampling
 
 OnReply = Callable[["Ask", Any], None]
@@ -106,11 +115,13 @@ def _make(fitter: Fitter, missing: list[_Missing]) -> Iterator[tuple[_Missing, l
 
 
 def _jobs(variant: Variant, one: Ask, encoded: dict[Any, Any]) -> list[Request | Continuation] | Failure:
-    same = (variant.words, one.request.kind, repr(one.request.inputs(one.sampling)))
-    if same not in encoded:
-        encoded[same] = attempt(one.request.encode, variant.model, variant.words, one.sampling)
-    jobs = encoded[same]
-    return jobs if isinstance(jobs, Failure) else [variant.steered(job) for job in jobs]
+    def encode(words: Steering) -> Any:
+        same = (words, one.request.kind, repr(one.request.inputs(one.sampling)))
+        if same not in encoded:
+            encoded[same] = one.request.encode(variant.model, words, one.sampling)
+        return encoded[same]
+
+    return attempt(steered_jobs, variant.steering, encode)
 
 
 def _run(backend: Backend, batch: list[_Missing]) -> Iterator[tuple[_Missing, Failure | None]]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, TypeVar
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 from harness.config.decoding import Decoding
 from harness.config.source import Source
-from harness.engine.request import Backend, Continuation, OnToken, Request
+from harness.engine.request import Backend, OnToken, steered_jobs
 from harness.errors import SteerboardError
 from harness.methods.baseline import Baseline
 from harness.records import Answer, Item
@@ -19,8 +20,6 @@ from harness.tasks.requests import GenerateRequest, Sampling
 
 if TYPE_CHECKING:
     from harness.model.model import Model, Weights
-
-Job = TypeVar("Job", bound=Request | Continuation)
 
 
 @dataclass(eq=False)
@@ -60,12 +59,8 @@ class Variant:
 
     @property
     def words(self) -> Steering:
-        """The part of the steering that goes into a prompt. `steered` adds all the rest."""
+        """The part of the steering that goes into a prompt."""
         return Steering(system=self.steering.system, prefix=self.steering.prefix)
-
-    def steered(self, job: Job) -> Job:
-        steering = self.steering
-        return replace(job, edits=steering.edits, program=steering.program, adapter=steering.adapter)
 
     def with_strength(self, strength: float | Sequence[float]) -> Variant:
         """The same fit at another strength, in the row's unit."""
@@ -101,7 +96,10 @@ class Variant:
     ) -> list[Answer]:
         """Like `generate`, with each answer's tokens and thinking."""
         requests = [GenerateRequest(item.instruction, item.history) for item in items]
-        jobs = [self.steered(request.encode(self.model, self.words, sampling)[0]) for request in requests]
+        jobs = [
+            steered_jobs(self.steering, partial(request.encode, self.model, sampling=sampling))[0]
+            for request in requests
+        ]
         with self.in_use():
             results = sorted(self.open_backend().generate(jobs, on_token), key=lambda done: done.index)
         return [
@@ -123,6 +121,8 @@ class Variant:
 
         if self.steering.program:
             raise SteerboardError("this row is an nnsight program, which runs only through `generate`")
+        if self.steering.contrast:
+            raise SteerboardError("this row contrasts two prompts, which runs only through `generate`")
         if with_words and (self.steering.system or self.steering.prefix):
             raise SteerboardError(
                 "this row steers with words, which a module cannot add to its input. Use `generate`, or "
