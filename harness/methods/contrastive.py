@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 
 from pydantic import NonNegativeFloat
 
-from harness.data.tasks import StrengthGrid
+from harness.config.directions import StrengthGrid
 from harness.methods.base import method
 from harness.methods.prompt import Prompt
 from harness.records import Concept
