@@ -21,19 +21,31 @@ judge: gpt-4o-mini
 writer: gpt-4o-mini
 system_prompt: ""
 
+generation: {top_k: 50}  # AxBench inherits this from transformers
+
+# AxBench's own budgets and rates. Its SFT row is in axbench-sft.yaml.
 methods:
   llm_prompt: {}
   loreft:
     layers: &layers
       by_model: {2B L10: &2b [5, 10, 15, 20], 2B L20: *2b, 9B L20: &9b [12, 20, 31, 39], 9B L31: *9b}
+    epochs: 24
+    batch_size: 36
     lr: {by_model: {2B L10: 9e-4, 2B L20: 9e-4, 9B L20: 4e-4, 9B L31: 4e-4}}
-  sft: {}  # stores a copy of the model for each concept
+    strength: 1
   lora:
     layers: *layers
+    alpha: 64  # AxBench divides an alpha of 32 by the square root of the rank, not by the rank
+    epochs: 24
+    batch_size: 36
     lr: {by_model: {2B L10: 9e-4, 2B L20: 9e-4, 9B L20: 5e-3, 9B L31: 5e-3}}
+    strength: 1
   reft_r1:
+    tokens: all
+    epochs: 3
+    batch_size: 6
     lr: {by_model: {2B L10: 1e-2, 2B L20: 1e-2, 9B L20: 5e-3, 9B L31: 5e-3}}
-  diffmean: {}
+  diffmean: {tokens: all}
   sae:
     feature: concept
     sae: &gemma_scope
@@ -43,10 +55,10 @@ methods:
         9B L20: google/gemma-scope-9b-it-res/layer_20/width_131k/average_l0_81
         9B L31: google/gemma-scope-9b-it-res/layer_31/width_131k/average_l0_109
   sae_auroc: {sae: *gemma_scope}
-  lat: {}
-  pca: {}
-  probe: {}
-  ssv: {}
+  lat: {tokens: all}
+  pca: {tokens: all}
+  probe: {tokens: all}
+  ssv: {epochs: 3, batch_size: 6, lr: 1e-2}
   # These only detect.
   judge_prompt: {}
   bag_of_words: {}

@@ -20,9 +20,7 @@ OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense")
 class LoRA(Imitation):
     """Wx + (alpha / rank)·BAx in a few linear layers."""
 
-    epochs: PositiveInt = 24
-    lr: PositiveFloat = 9e-4
-    batch_size: PositiveInt = 36
+    relative_lr: PositiveFloat = 0.4
     rank: PositiveInt = 4
     alpha: PositiveFloat = 32
     layers: tuple[int, ...] | None = Field(None, min_length=1)
@@ -51,9 +49,23 @@ class LoRA(Imitation):
                 weight.data.copy_(drawn / weight.shape[1] ** 0.5)
         return weights
 
+    def typical_entry(self, training: TrainingState, name: str) -> float:
+        """A's rows are like unit vectors, and B is scaled like the weight that it changes."""
+        import torch
+
+        path, _, matrix = name.partition(".lora_")
+        layer = training.passes.module.get_submodule(path)
+        if matrix.startswith("A"):
+            return layer.in_features**-0.5
+        # Measured through the layer, since a quantised weight's stored numbers do not give its size.
+        inputs = torch.eye(16, layer.in_features).to(training.model.device, training.model.module.dtype)
+        columns = layer.base_layer(inputs) - layer.base_layer(0 * inputs)
+        return columns.float().std().item() * self.rank / self.alpha
+
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
-        adapter = partial(self.adapted, self.targets(model), weights)
-        return Steering(adapter=adapter, settings={"layers": spread(model, self.layers)})
+        scaled = {name: w * self.strength if ".lora_B." in name else w for name, w in weights.items()}
+        settings = {"layers": spread(model, self.layers), "strength": self.strength}
+        return Steering(adapter=partial(self.adapted, self.targets(model), scaled), settings=settings)
 
     def targets(self, model: Any) -> list[str]:
         """The paths of the layers to adapt. Every chosen block has one."""

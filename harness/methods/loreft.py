@@ -15,9 +15,7 @@ from harness.steering import Edit, Positions, Site, Steering
 class LoReFT(Imitation):
     """h + Rᵀ(Wh + b - Rh) at both ends of the prompt, where R has orthonormal rows."""
 
-    epochs: PositiveInt = 24
-    lr: PositiveFloat = 9e-4
-    batch_size: PositiveInt = 36
+    relative_lr: PositiveFloat = 0.3
     rank: PositiveInt = 4
     layers: tuple[int, ...] | None = Field(None, min_length=1)
     """By default, the four at each fifth of the depth."""
@@ -39,22 +37,23 @@ class LoReFT(Imitation):
         basis = orthonormal(torch.randn(count, self.rank, width, generator=training.stream))
         return {"basis": basis, "shift": torch.zeros_like(basis), "bias": torch.zeros(count, self.rank)}
 
-    def edits(self, model: Any, weights: Any) -> list[Edit]:
+    def edits(self, model: Any, weights: Any, strength: float = 1.0) -> list[Edit]:
         # W is held as R + shift, so that the edit starts as the identity whatever the scale of h.
         parts = orthonormal(weights["basis"]), weights["shift"], weights["bias"]
         where = Positions(answer=False, first=False, ends=self.ends)
         return [
-            Edit(layer, partial(low_rank, *(part[n].to(model.device) for part in parts)), positions=where)
+            Edit(layer, partial(low_rank, *(part[n].to(model.device) for part in parts)), (strength,), where)
             for n, layer in enumerate(spread(model, self.layers))
         ]
 
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
-        edits = tuple(self.edits(model, weights))
-        return Steering(edits=edits, settings={"layers": [edit.layer for edit in edits]})
+        edits = tuple(self.edits(model, weights, self.strength))
+        settings = {"layers": [edit.layer for edit in edits], "strength": self.strength}
+        return Steering(edits=edits, settings=settings)
 
 
 def low_rank(basis: Any, shift: Any, bias: Any, hidden: Any, site: Site) -> Any:
-    return hidden + (hidden @ shift.T + bias) @ basis
+    return hidden + site.strength * (hidden @ shift.T + bias) @ basis
 
 
 def orthonormal(rows: Any) -> Any:

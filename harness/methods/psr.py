@@ -1,12 +1,16 @@
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
+from itertools import compress
+from statistics import fmean
 from typing import Any, ClassVar, Literal
 
-from pydantic import Field, PositiveFloat, PositiveInt
+from pydantic import Field, PositiveFloat
 
-from harness.config.directions import StrengthGrid
-from harness.config.templates import TemplateSource, render
+from harness.config.templates import TemplateSource
 from harness.methods.base import method
+from harness.methods.diffmean import DiffMean
+from harness.methods.prompt import Prompt
 from harness.methods.training.base import Trained
 from harness.methods.training.objective import Term, TrainingState
 from harness.methods.training.texts import EditedText, Text
@@ -18,8 +22,7 @@ from harness.steering import Edit, Positions, Site, Steering
 class PSR(Trained):
     """h + a·relu(h·u + b)·z on the answer, trained so that its states match the prompted model's."""
 
-    epochs: PositiveInt = 15
-    lr: PositiveFloat = 0.02
+    relative_lr: PositiveFloat = 0.1
     layer: int | Literal["all"] | None = None
     """By default, the one at 45% of the depth."""
     strength: float = 1.0
@@ -27,14 +30,11 @@ class PSR(Trained):
     template: TemplateSource = Field("steer", validate_default=True)
     """The prompt to imitate, as for the method `prompt`."""
     answers: Literal["own", "examples"] = "own"
-    """`own` takes the prompted model's answer, unless the concept has keywords and it holds none."""
+    """Whose answers the prompted model's states are read on."""
 
+    sweeps: ClassVar = {"strength": [1, 1.25, 1.5, 2, 3, 4]}
     steering_options: ClassVar = frozenset({"strength"})
     together = 4  # each holds its answers' states at every later layer
-
-    @classmethod
-    def with_defaults(cls, options: dict[str, Any], grid: StrengthGrid | None) -> dict[str, Any]:
-        return {"strength": {"sweep": list(grid.values) if grid else [1, 1.5, 2, 3, 4, 6]}, **options}
 
     def places(self) -> list[tuple[int | None, str]]:
         return [(None if self.layer == "all" else self.layer, "")]
@@ -45,40 +45,56 @@ class PSR(Trained):
     def last_frozen(self, model: Any) -> int:
         return self.layers(model)[0]
 
-    def reads(self, model: Any) -> Sequence[int]:
-        return range(self.layers(model)[0], model.depth)
+    def matched_layers(self, model: Any) -> tuple[int, ...]:
+        return tuple(range(self.layers(model)[0], model.depth))
 
     def lessons(self, training: TrainingState) -> list[Any]:
-        """Each answer after its plain prompt, and its states [layers, tokens, width] when prompted."""
+        """Each answer after its plain prompt, with its states [layers, tokens, width] when prompted.
+
+        A model that ignores its prompt has nothing to teach. The examples then come with no states.
+        """
         import torch
 
         from harness.model.capture import capture
 
-        model, (plain, prompted) = training.model, self.demonstrations(training)
-        sequences = [text.prompt + text.answer for text in prompted]
-        targets = {
-            n: torch.stack([hidden[len(prompted[n].prompt) :] for hidden in states.values()])
-            for n, states in capture(model.module, sequences, [(layer, "") for layer in self.reads(model)])
-        }
-        return [(Text(plain[n], text.answer), targets[n]) for n, text in enumerate(prompted)]
+        model, taught = training.model, self.demonstrations(training)
+        training.extras["prompted"] = torch.tensor(bool(taught))
+        if not taught:
+            return [(text, None) for text in self.texts(training, label=1)]
+        sequences = [text.prompt + text.answer for _, text in taught]
+        states = dict(capture(model.module, sequences, [(layer, "") for layer in self.matched_layers(model)]))
+        return [
+            (Text(plain, text.answer), torch.stack([h[len(text.prompt) :] for h in states[n].values()]))
+            for n, (plain, text) in enumerate(taught)
+        ]
 
-    def demonstrations(self, training: TrainingState) -> tuple[list[tuple[int, ...]], list[Text]]:
+    def demonstrations(self, training: TrainingState) -> list[tuple[tuple[int, ...], Text]]:
+        """Each plain prompt with the prompted model's text. None, if most of its answers lack the concept."""
         from harness.methods.training.answers import own_answers
 
         model, concept = training.model, training.concept
-        asked = Steering(render(self.template, concept=concept.name, keywords=concept.keywords, goal="add"))
-        items = [Item(e.instruction or "") for e in concept.examples if e.label and e.text][
-            : self.max_examples
-        ]
-        given = zip(items, self.texts(training, label=1), strict=False)
+        asked = Steering(Prompt.model_construct(template=self.template).text(replace(concept, goal="add")))
+        examples = [e for e in concept.examples if e.label and e.text][: self.max_examples]
+        items = [Item(example.instruction or "") for example in examples]
+        plain = [model.prompt(item, final=True) for item in items]
         texts = [
-            Text(model.prompt(item, asked, len(text.answer), final=True), text.answer) for item, text in given
+            Text(model.prompt(item, asked, len(text.answer), final=True), text.answer)
+            for item, text in zip(items, self.texts(training, label=1), strict=False)
         ]
-        for n, own in enumerate(own_answers(model, texts) if self.answers == "own" else ()):
-            said = model.tokenizer.decode(own.answer).casefold()
-            if not concept.keywords or any(word.casefold() in said for word in concept.keywords):
-                texts[n] = own
-        return [model.prompt(item, final=True) for item in items], texts
+        if self.answers == "examples":
+            return list(zip(plain, texts, strict=True))
+        texts = own_answers(model, texts)
+        said = [
+            replace(e, text=model.tokenizer.decode(t.answer)) for e, t in zip(examples, texts, strict=True)
+        ]
+        good = list(compress(zip(plain, texts, strict=True), shows_concept(model, concept, said)))
+        return good if 2 * len(good) >= len(texts) else []
+
+    def typical_entry(self, training: TrainingState, name: str) -> float:
+        """`gates` scales them to the layer. What is added at several layers accumulates."""
+        if name == "vectors":
+            return len(self.layers(training.model)) ** -0.5
+        return training.model.width**-0.5
 
     def initial(self, training: TrainingState) -> Any:
         import torch
@@ -100,19 +116,22 @@ class PSR(Trained):
             opened.append((hidden @ probe + bias).relu().sum())
             return gated(probe, bias, vector, hidden, site)
 
-        def loss(states: Any) -> Any:
+        def loss(read: Any) -> Any:
             shut = sum((1 - total).relu() for total in opened)  # a gate that never opens learns nothing
-            return (states - target.to(states)).square().mean() + shut
+            if target is None:
+                return shut - read.mean()
+            return shut + (read - target.to(read)).square().mean()
 
-        return Term(
-            [EditedText(text, self._edits(model, training.weights, watched, 1.0))], loss, len(text.answer)
-        )
+        row = EditedText(text, self._edits(model, training.weights, watched, 1.0))
+        layers = () if target is None else self.matched_layers(model)
+        return Term(rows=[row], loss=loss, size=len(text.answer), layers=layers)
 
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
         strength = -self.strength if concept.goal == "suppress" else self.strength
         settings = {
             "layer": "all" if self.layer == "all" else self.layers(model)[0],
             "strength": self.strength,
+            "teacher": "prompt" if weights["prompted"] else "examples",
         }
         return Steering(edits=self._edits(model, weights, gated, strength), settings=settings)
 
@@ -126,6 +145,18 @@ class PSR(Trained):
             Edit(layer, partial(change, *gate), (strength,), Positions(prompt=False))
             for layer, gate in zip(self.layers(model), self.gates(model, weights), strict=True)
         )
+
+
+def shows_concept(model: Any, concept: Concept, answers: Sequence[Example]) -> list[bool]:
+    """By a keyword; or without keywords, by a DiffMean score nearer to the examples with the concept."""
+    if concept.keywords:
+        return [any(word.casefold() in a.text.casefold() for word in concept.keywords) for a in answers]
+    detector = DiffMean()
+    detect = partial(detector.detect, model, concept, detector.fit(model, concept))
+    middle = fmean(
+        fmean(detect([e for e in concept.examples if e.label == label and e.text])) for label in (1, 0)
+    )
+    return [score > middle for score in detect(answers)]
 
 
 def gated(probe: Any, bias: Any, vector: Any, hidden: Any, site: Site) -> Any:

@@ -1,8 +1,9 @@
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import NonNegativeFloat, PositiveInt
+from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from harness.methods.base import method
+from harness.methods.contrast import shared_prefix
 from harness.methods.training.objective import Term, TrainingState
 from harness.methods.training.texts import EditedText
 from harness.methods.training.vector import TrainedVector
@@ -13,6 +14,9 @@ from harness.steering import Add
 class ReftR1(TrainedVector):
     """One unit vector w that both detects, as a = relu(h·w), and steers, as h + mean(top k of a)·w."""
 
+    relative_lr: PositiveFloat = 0.5
+    tokens: Literal["answer", "all"] = "answer"
+    """The tokens whose activations count. `all` adds those of the instruction."""
     top_k: PositiveInt = 8
     l1: NonNegativeFloat = 0.005
     """The penalty on the other tokens' activations. It grows from 0 to this during training."""
@@ -20,7 +24,11 @@ class ReftR1(TrainedVector):
     def lessons(self, training: TrainingState) -> list[Any]:
         texts = self.texts(training, label=1) + self.texts(training, label=0)
         states = training.passes.unsteered(texts, (training.model.layer(self.layer), self.module))
-        return [(text, hidden[len(text.prompt) :]) for text, hidden in zip(texts, states, strict=True)]
+        starts = [len(text.prompt) for text in texts]
+        if self.tokens == "all":
+            prefix = len(shared_prefix(training.model))
+            starts = [min(prefix, start) for start in starts]
+        return [(text, hidden[start:]) for text, hidden, start in zip(texts, states, starts, strict=True)]
 
     def initial(self, training: TrainingState) -> Any:
         """Signed so that it fires: states share a large mean, and a silent vector has no gradient."""

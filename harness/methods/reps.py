@@ -1,5 +1,6 @@
 from collections import defaultdict
 from functools import partial
+from statistics import fmean
 from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -15,8 +16,8 @@ from harness.steering import Add, Site
 class RePS(TrainedVector):
     """A vector whose addition prefers the answer with the concept, and whose removal the plain one."""
 
-    epochs: PositiveInt = 18
-    lr: PositiveFloat = 0.04
+    steps: PositiveInt = 24
+    batch_size: PositiveInt = 1
     factors: tuple[PositiveFloat, ...] = Field((2, 4, 6, 8, 10, 12, 14, 16, 18, 20), min_length=1)
     """Training adds the vector at one of these, drawn for each pair."""
 
@@ -27,6 +28,13 @@ class RePS(TrainedVector):
         with torch.no_grad():
             read = [training.passes.log_probs([EditedText(text) for text in pair]) for pair in pairs]
         return [(*pair, (b.sum() - a.sum()).item()) for pair, (a, b) in zip(pairs, read, strict=True)]
+
+    def typical_entry(self, training: TrainingState, name: str) -> float:
+        return self.layer_norm(training.model) / training.model.width**0.5 / fmean(self.factors)
+
+    def initial(self, training: TrainingState) -> Any:
+        """So short that adding it changes next to nothing, whatever the layer's norm."""
+        return {"vectors": super().initial(training)["vectors"] * self.typical_entry(training, "vectors")}
 
     def pairs(self, training: TrainingState) -> list[tuple[Text, Text]]:
         """Each answer with the concept, and a plain one to its instruction: given, or the model's own."""

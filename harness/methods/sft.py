@@ -17,9 +17,8 @@ from harness.steering import Steering
 class SFT(Imitation):
     """Fine-tunes every weight."""
 
-    epochs: PositiveInt = 8
-    lr: PositiveFloat = 4e-5
-    batch_size: PositiveInt = 72
+    steps: PositiveInt = 16
+    relative_lr: PositiveFloat = 0.003
 
     together = 1
 
@@ -33,18 +32,23 @@ class SFT(Imitation):
     def initial(self, training: TrainingState) -> Any:
         return dict(training.passes.module.named_parameters())
 
+    def typical_entry(self, training: TrainingState, name: str) -> float:
+        return training.weights[name].detach().square().mean().sqrt().item()
+
     def result(self, model: Any, weights: Any) -> Any:
         return {name: weights[name].to(old.dtype) for name, old in model.module.named_parameters()}
 
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
-        return Steering(adapter=partial(swapped, weights))
+        return Steering(
+            adapter=partial(swapped, weights, self.strength), settings={"strength": self.strength}
+        )
 
 
 @contextmanager
-def swapped(weights: Any, module: Any) -> Iterator[None]:
+def swapped(weights: Any, strength: float, module: Any) -> Iterator[None]:
     """Stored weights are mapped from their file, and reach the device only while they are in use."""
     with ExitStack() as stack:
         for name, weight in module.named_parameters():
             stack.callback(setattr, weight, "data", weight.data)
-            weight.data = weights[name].to(weight.device)
+            weight.data = weight.data.lerp(weights[name].to(weight.device), strength)
         yield

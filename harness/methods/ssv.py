@@ -13,5 +13,8 @@ class SSV(TrainedVector):
     def initial(self, training: TrainingState) -> Any:
         return {"vectors": 0 * super().initial(training)["vectors"]}
 
+    def typical_entry(self, training: TrainingState, name: str) -> float:
+        return self.layer_norm(training.model) / training.model.width**0.5
+
     def edits(self, model: Any, weights: Any) -> list[Edit]:
         return self.applied(model, Add(weights["vectors"]))

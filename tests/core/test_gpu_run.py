@@ -22,6 +22,6 @@ def test_a_matrix_gives_the_answers_of_the_cpu_and_names_the_gpu(project):
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])
 def test_every_trained_method_fits_and_steers(project, dtype):
     methods = {name: {"epochs": 1, "strength": 1} for name in ("ssv", "reft_r1", "reps", "psr", "weave")}
-    methods |= {name: {"epochs": 1} for name in ("loreft", "lora", "sft")}
+    methods |= {name: {"epochs": 1, "strength": 1} for name in ("loreft", "lora", "sft")}
     run = project.run(model=project.config["model"] | {"dtype": dtype}, methods=methods)
     assert not run.failures and {sample.method for sample in run.samples} == methods.keys()

@@ -9,11 +9,12 @@ from tiny import SIZES, save_tiny
 import harness
 from harness.config import resources
 from harness.config.source import Source
+from harness.methods.base import method
 from harness.runner.check import check_plan
 from harness.runner.plan import read_plan
 
 STUDIES = resources.BUILTIN / "studies"
-TRAINED = ("loreft", "sft", "lora", "reft_r1", "ssv")
+TRAINED = ("loreft", "lora", "reft_r1", "ssv")
 DETECTING = {"reft_r1", "diffmean", "sae", "sae_auroc", "lat", "pca", "probe", "ssv"}
 BASELINES = {"judge_prompt", "bag_of_words", "integrated_gradients", "input_x_gradient"}
 FEATURES = 32
@@ -81,7 +82,7 @@ def swapped(tmp_path_factory):
 
 def test_the_published_study_plans_14_factors_on_5_instructions(swapped):
     lines = check_plan(read_plan(Source(swapped[1])))
-    assert len(lines) == 4 * 16
+    assert len(lines) == 4 * 15
     for line in lines:
         assert line.tune_answers == (8 * 14 * 5 if line.row.name in DETECTING else 0)
         assert line.eval_answers == (0 if line.row.name in BASELINES else 8 * 5)
@@ -132,8 +133,15 @@ def test_the_protocol_gives_the_published_tables_shape(swapped):
     assert all(c["win_rate_low"] <= c["win_rate"] <= c["win_rate_high"] for c in cells.values())
 
 
+def test_sft_runs_on_the_small_model_and_20_concepts(swapped):
+    config = Source.read(STUDIES / "axbench-sft.yaml").data
+    assert {(m["name"], m["concepts"]["limit"]) for m in config["models"]} == {("google/gemma-2-2b-it", 20)}
+    assert "sft" not in swapped[1]["methods"]
+    assert method.find("sft")(**config["methods"]["sft"]).epochs == 8
+
+
 def test_the_small_study_holds_every_published_row(shared_data):
     plan = read_plan(Source.read(STUDIES / "axbench-small.yaml"))
     published = Source.read(STUDIES / "axbench.yaml").data["methods"]
-    assert {line.row.name for line in check_plan(plan)} >= {*published, "reps", "psr"}
+    assert {line.row.name for line in check_plan(plan)} >= {*published, "sft", "reps", "psr"}
     assert plan.generalize == "concepts"

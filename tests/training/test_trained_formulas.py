@@ -9,9 +9,10 @@ from torch.nn.functional import logsigmoid
 from training_reference import but_first, loss_of, noise, stock, training_of
 
 from harness.errors import SteerboardError
+from harness.methods.base import method
 from harness.methods.lora import LoRA
 from harness.methods.loreft import LoReFT, orthonormal
-from harness.methods.psr import PSR
+from harness.methods.psr import PSR, shows_concept
 from harness.methods.reft_r1 import ReftR1
 from harness.methods.reps import RePS
 from harness.methods.sft import SFT
@@ -19,7 +20,7 @@ from harness.methods.training.base import spread
 from harness.methods.training.texts import EditedText, Text
 from harness.model.edits import edited
 from harness.records import Example, Item
-from harness.steering import Steering
+from harness.steering import Steering, adapted
 
 
 def same_with_gradients(actual, expected, *weights):
@@ -210,10 +211,42 @@ def test_psr_learns_the_prompts_effect_and_scales_it(model, cats):
     assert options.detect(model, cats, weights, cats.examples[:1]) == [(hidden @ weights["vectors"][0]).max()]
 
 
-def test_psr_keeps_the_own_answers_that_hold_a_keyword(model, cats):
+def test_psr_imitates_the_prompted_answers_that_show_the_concept(model, cats):
     options = PSR()
-    given = PSR(answers="examples").demonstrations(training_of(options, model, cats))[1]
-    own = [Text(text.prompt, greedy(model, text.prompt, len(text.answer))) for text in given]
-    for keywords, expected in [((), own), ((model.tokenizer.decode(own[1].answer),), [given[0], own[1]])]:
-        training = training_of(options, model, replace(cats, keywords=keywords))
-        assert options.demonstrations(training)[1] == expected
+    given = PSR(answers="examples").demonstrations(training_of(options, model, cats))
+    own = [Text(text.prompt, greedy(model, text.prompt, len(text.answer))) for _, text in given]
+    said = model.tokenizer.decode(own[1].answer)
+    concept = replace(cats, keywords=(said,))
+    assert options.demonstrations(training_of(options, model, concept)) == [(given[1][0], own[1])]
+
+
+def test_psr_detects_the_concept_where_it_has_no_keywords(model, cats):
+    assert shows_concept(model, replace(cats, keywords=()), cats.examples[2:]) == [True, False]
+
+
+def test_psr_learns_from_the_examples_where_the_model_ignores_its_prompt(model, cats):
+    options = PSR(layer=1, steps=2)
+    training = training_of(options, model, cats)
+    training.weights = options.initial(training)
+    loss = loss_of(options, training, options.lessons(training)[0])
+    assert loss.item() == pytest.approx(-stock(model, Text(*model.encode(cats.examples[0])))[0].mean().item())
+    assert options.steer(model, cats, options.fit(model, cats)).settings["teacher"] == "examples"
+
+
+@pytest.mark.parametrize("name", ["loreft", "lora", "sft"])
+def test_a_strength_scales_the_learned_change(model, cats, name):
+    kind = method.find(name)
+    weights, text = kind(epochs=1).fit(model, cats), Text(*model.encode(cats.examples[0]))
+
+    def change(strength):
+        steering = kind(strength=strength).steer(model, cats, weights)
+        with (
+            adapted(model.module, steering.adapter),
+            edited(model.blocks, [steering.edits], [len(text.prompt)]),
+        ):
+            steered = stock(model, text)[0]
+        return steered - stock(model, text)[0]
+
+    small = change(0.01)
+    assert not change(0).any() and small.any()
+    assert (change(0.02) - 2 * small).norm() < 0.1 * small.norm()

@@ -13,6 +13,7 @@ from harness.engine.request import Continuation
 from harness.errors import SteerboardError
 from harness.methods.base import method
 from harness.methods.ssv import SSV
+from harness.methods.training.loop import Trainer, schedule
 from harness.methods.training.passes import Passes
 from harness.methods.training.texts import EditedText, Text
 from harness.model.edits import edited
@@ -69,12 +70,16 @@ def test_frozen_blocks_run_once_and_the_head_only_on_answers(make_model, cats):
     for name, part in (("low", model.blocks[0].mlp), ("head", model.module.lm_head)):
         part.register_forward_hook(lambda _, __, out, name=name: seen[name].append(out.shape[:2].numel()))
     counts = []
+    assert model.norms  # measured once, and not as a part of training
+    seen.update(low=[], head=[])
     for epochs in (1, 5):
         SSV(layer=1, epochs=epochs).fit(model, cats)
         counts.append({name: sum(sizes) for name, sizes in seen.items()})
         seen.update(low=[], head=[])
     assert counts[0]["low"] == counts[1]["low"]
-    assert counts[1]["head"] == 5 * sum(len(model.encode(e)[1]) for e in cats.examples if e.label)
+    assert counts[1]["head"] - counts[0]["head"] == 4 * sum(
+        len(model.encode(e)[1]) for e in cats.examples if e.label
+    )
 
 
 def test_ssv_is_adam_on_the_token_mean_nll(model, cats):
@@ -106,7 +111,7 @@ def test_concepts_share_forward_passes(make_model, cats, rain):
     model, rows = make_model(), []
     model.blocks[3].mlp.register_forward_hook(lambda _, __, out: rows.append(len(out)))
     list(SSV.fit_many(model, [(SSV(epochs=1), cats), (SSV(epochs=1), rain)]))
-    assert rows[-1] == 5
+    assert max(rows) == 4
 
 
 @pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
@@ -161,6 +166,57 @@ def test_training_can_be_shortened(model, rain):
     options = SSV(max_examples=2, max_tokens=1)
     first = [model.encode(example) for example in rain.examples[0:4:2]]
     assert options.lessons(training_of(options, model, rain)) == [(p, answer[:1]) for p, answer in first]
+
+
+@pytest.mark.parametrize(("count", "held_out"), [(1, 0), (4, 0), (16, 3), (500, 16)])
+def test_the_budget_is_the_same_for_any_number_of_examples(count, held_out):
+    found = schedule(SSV(steps=10), range(count), torch.Generator())
+    trained = {lesson for batch in found.batches for lesson in batch}
+    assert len(found.batches) == 10 and max(found.checks) == 10
+    assert len(set(found.checked) - trained) == held_out
+
+
+def test_epochs_go_through_every_example():
+    found = schedule(SSV(epochs=3, batch_size=4), range(10), torch.Generator())
+    assert sorted(lesson for batch in found.batches for lesson in batch) == sorted(3 * list(range(10)))
+
+
+def test_the_weights_of_the_best_check_are_kept(model, cats, monkeypatch):
+    scripted, seen = iter([9, 8, 5, 6, 7]), []
+
+    def checked_loss(trainer):
+        seen.append(trainer.training.weights["vectors"].detach().clone())
+        return next(scripted)
+
+    monkeypatch.setattr(Trainer, "checked_loss", checked_loss)
+    weights = SSV(steps=4).fit(model, cats)
+    assert torch.allclose(weights["vectors"] * weights["lengths"], seen[2], atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["ssv", "lora"])
+def test_a_fit_that_learned_nothing_is_an_error(model, cats, name):
+    with pytest.raises(SteerboardError, match="'cats' learned nothing"):
+        short(name, lr=1e-9).fit(model, cats)
+
+
+@pytest.mark.parametrize("name", TRAINED)
+def test_default_rates_follow_the_size_of_the_states(make_model, cats, name):
+    """The larger model computes the same function with states that are 16 times as long."""
+    gains = []
+    for factor in (1, 16):
+        model = make_model(rms_norm_eps=1e-12)
+        for path, weight in model.module.named_parameters():
+            weight *= factor if path.split(".")[-2] in ("embed_tokens", "o_proj", "down_proj") else 1
+        options = method.find(name)(steps=2)
+        steering = options.steer(model, cats, options.fit(model, cats))
+        gains.append(likelihood(model, cats, steering) - likelihood(model, cats))
+    assert gains[1] == pytest.approx(gains[0], rel=0.05)
+
+
+@pytest.mark.parametrize("options", [{"steps": 5, "epochs": 1}, {"relative_lr": 0.1, "lr": 0.1}])
+def test_alternatives_are_refused_together(options):
+    with pytest.raises(ValueError, match="give one of them"):
+        SSV(**options)
 
 
 def test_the_seed_changes_the_result(model, rain):

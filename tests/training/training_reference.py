@@ -35,8 +35,8 @@ def training_of(options, model, concept, **weights):
 
 
 def loss_of(options, training, lesson):
-    term, layers, passes = options.term(training, lesson), options.reads(training.model), training.passes
-    return term.loss(*(passes.states(term.rows, layers) if layers else passes.log_probs(term.rows)))
+    term, passes = options.term(training, lesson), training.passes
+    return term.loss(*(passes.states(term.rows, term.layers) if term.layers else passes.log_probs(term.rows)))
 
 
 def noise(*shape, seed=0):

@@ -12,8 +12,8 @@ from harness.config.base import Strict, problem
 from harness.config.directions import StrengthGrid
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.methods.direction import Direction, unit_vectors
 from harness.methods.sae.source import SaeSource, code
+from harness.methods.vector_steering import VectorSteering, unit_vectors
 from harness.records import Concept, Example
 from harness.steering import Add, Change, Steering
 
@@ -41,7 +41,7 @@ class FeatureEdit(Strict):
 
 
 @method("sae")
-class Sae(Direction):
+class Sae(VectorSteering):
     """A feature's decoder vector steers, and its encoder activation detects."""
 
     sae: SaeSource = Field(default_factory=SaeSource)

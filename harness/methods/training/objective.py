@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
-from pydantic import PositiveFloat, PositiveInt
+from pydantic import PositiveFloat, PositiveInt, model_validator
 
+from harness.config.base import problem
 from harness.errors import SteerboardError
-from harness.methods.base import Method
+from harness.methods.swept import Swept
 from harness.methods.training.texts import EditedText, Text
 from harness.records import Concept
 from harness.steering import Edit
@@ -27,6 +28,7 @@ class Term(NamedTuple):
     rows: list[EditedText]
     loss: Callable[..., Tensor]  # takes what was read of each row: its answer's log-probabilities [tokens]
     size: int = 1  # its weight in the step's mean
+    layers: tuple[int, ...] = ()  # if given, the answer's states [layers, tokens, width] are read instead
 
 
 @dataclass
@@ -39,19 +41,40 @@ class TrainingState:
     stream: Generator  # the concept's own, so that its result does not depend on its neighbours
     weights: Weights = field(default_factory=dict)
     progress: float = 0.0  # from 0 to 1
+    extras: Weights = field(default_factory=dict)  # not trained, but stored with the result
 
 
-class Objective(Method):
+class Objective(Swept):
     """By default it minimises the NLL of the examples with the concept, under `edits`."""
 
-    epochs: PositiveInt = 3
-    lr: PositiveFloat = 1e-2
-    """Adam's first learning rate. It falls to 0 in a straight line."""
-    batch_size: PositiveInt = 6
+    steps: PositiveInt = 24
+    """A fifth of the examples is held out, and the weights that do best on them are kept."""
+    epochs: PositiveInt | None = None
+    """In place of `steps`: so many passes over all examples, after which the last weights are kept."""
+    batch_size: PositiveInt = 2
+    relative_lr: PositiveFloat = 0.1
+    """Adam's first rate for each tensor, relative to the size of what it changes. It falls to 0."""
+    lr: PositiveFloat | None = None
+    """In place of `relative_lr`: Adam's first rate for every tensor, as papers state it."""
     max_examples: PositiveInt | None = None
     """Trains on only the first so many examples of a label."""
     max_tokens: PositiveInt | None = None
     """Trains on only the first so many tokens of an answer."""
+
+    @model_validator(mode="after")
+    def _check_alternatives(self) -> Self:
+        for name, other in (("steps", "epochs"), ("relative_lr", "lr")):
+            if name in self.model_fields_set and getattr(self, other) is not None:
+                raise problem(f"`{name}` has no effect while `{other}` is set; give one of them", name)
+        return self
+
+    def rate(self, training: TrainingState, name: str) -> float:
+        """Adam's first learning rate for one tensor."""
+        return self.lr or self.relative_lr * self.typical_entry(training, name)
+
+    def typical_entry(self, training: TrainingState, name: str) -> float:
+        """How large a tensor's entries must be to matter. By default, as large as a unit vector's."""
+        return training.model.width**-0.5
 
     def trainee(self, model: Model) -> Any:
         """The module that runs. A method that trains the module's own weights gives a copy."""
@@ -60,10 +83,6 @@ class Objective(Method):
     def last_frozen(self, model: Model) -> int:
         """The last block whose output, before any edit, training cannot change; -1 for none."""
         return min(model.layer(layer) - bool(module) for layer, module in self.places())
-
-    def reads(self, model: Model) -> Sequence[int]:
-        """Layers whose answer states [layers, tokens, width] the loss takes, in place of probabilities."""
-        return ()
 
     def lessons(self, training: TrainingState) -> Sequence[Any]:
         """What an epoch goes through."""

@@ -2,13 +2,13 @@
 
 from typing import Any
 
-from harness.methods.direction import Direction, unit_vectors
 from harness.methods.training.base import Trained
 from harness.methods.training.objective import TrainingState
+from harness.methods.vector_steering import VectorSteering, with_lengths
 from harness.steering import Change, Edit, Positions
 
 
-class TrainedVector(Trained, Direction):
+class TrainedVector(Trained, VectorSteering):
     """Trains `vectors` [1, width], then steers and detects along it like any other direction."""
 
     def initial(self, training: TrainingState) -> Any:
@@ -18,7 +18,10 @@ class TrainedVector(Trained, Direction):
         return {"vectors": vectors / vectors.norm()}
 
     def result(self, model: Any, weights: Any) -> Any:
-        return {"vectors": unit_vectors(weights["vectors"], model)}
+        return with_lengths(weights["vectors"], model)
+
+    def layer_norm(self, model: Any) -> float:
+        return model.norms[model.layer(self.layer)]
 
     def applied(self, model: Any, change: Change, strength: float = 1.0) -> list[Edit]:
         """Training edits every token but the attention sink."""

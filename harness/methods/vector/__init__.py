@@ -7,14 +7,14 @@ from harness.config.directions import Where
 from harness.config.source import Source
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.methods.direction import Direction, unit_vectors
 from harness.methods.vector.reading import Saved, Use, read_vectors, states_strength
+from harness.methods.vector_steering import VectorSteering, unit_vectors
 from harness.records import Concept
 from harness.steering import Steering, combined
 
 
 @method("vector")
-class Vector(Direction):
+class Vector(VectorSteering):
     """Directions made elsewhere. Options that are left out come from the file, where it has them."""
 
     file: File
@@ -56,7 +56,7 @@ class Vector(Direction):
             one = {name: weights[name][row : row + 1] for name in ("vectors", "layers")}
             if self.unit == "file":
                 one["stated"] = self._stated(use, concept)
-            parts.append(Direction.steer(own, model, concept, one))
+            parts.append(VectorSteering.steer(own, model, concept, one))
         return combined(parts)
 
     def scale(self, model: Any, concept: Concept, weights: Any, row: int) -> float:
