@@ -1,23 +1,34 @@
 """The intervals' coverage, and how quickly reports are written and opened.
 
-python -m bench.report [coverage] [stored] [large]
+python -m bench.report [coverage] [seeds] [stored] [large]
+python -m bench.report concepts [RESULTS_FOLDER...]
 """
 
+import json
 import random
 import shutil
 import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from dataclasses import replace
+from functools import partial
+from itertools import product
 from pathlib import Path
+from statistics import harmonic_mean
 
 import numpy as np
 from scipy import stats
 
-from harness.report.results import publish
+from harness.records import CRITERIA
+from harness.report.results import load, publish
 from harness.stats import interval
+from harness.stats.estimator import Estimator
+from harness.stats.intervals import critical
+from harness.stats.metrics import AGGREGATES
 from tests.report.made_up import full_run
+from tests.stats.test_estimators import grid, with_seeds
 from tests.stats.test_intervals import POPULATIONS
 
 TRIALS = 4000
@@ -43,6 +54,98 @@ def coverage():
             covered = (low <= truth) & (truth <= high), abs(mean - truth) <= margin
             cells += [f"{each.mean():.1%}" for each in covered]
         print(f"| {name} | {' | '.join(cells)} | {np.mean(high - low) / 2 / margin.mean():.2f} |")
+
+
+def seeds():
+    print("| Spread between seeds, over that between answers | Seeds | Covered | p < 0.01 with no effect |")
+    rng, estimator = np.random.default_rng(1), Estimator((None, None))
+    for spread, count in product((0, 0.2, 1), (2, 3, 5)):
+        shapes = [(TRIALS, 1, 40), (TRIALS, count, 40), (TRIALS, count, 1)]
+        instructions, answers, between = (rng.normal(size=shape) for shape in shapes)
+        tests = [estimator.contrast(with_seeds(run)) for run in instructions + answers + spread * between]
+        covered = np.mean([low <= 0 <= high for (_, low, high), _ in tests])
+        print(f"| {spread} | {count} | {covered:.1%} | {np.mean([p < 0.01 for _, p in tests]):.1%} |")
+
+
+def labelled():
+    """The labels of calibration/, by method and criterion. Each concept has its own instructions."""
+    pools = defaultdict(lambda: defaultdict(list))
+    for file in sorted(Path("calibration").glob("*.jsonl")):
+        for row in map(json.loads, file.read_text("utf-8").splitlines()):
+            ratings = {name: row.get(f"{name}_rating") for name in CRITERIA}
+            if row.get("method") in ("diffmean", "clamped", "prompt") and None not in ratings.values():
+                for name, value in (ratings | {"harmonic": harmonic_mean(ratings.values())}).items():
+                    pools[f"labels, {row['method']}, {name}"][row["concept"]].append(value)
+    for name, by_concept in pools.items():
+        each = [values for values in by_concept.values() if len(values) >= 3]
+
+        def draw(rng, concepts, instructions, each=each):
+            chosen = rng.integers(len(each), size=concepts)
+            return grid(np.transpose([rng.choice(each[concept], instructions) for concept in chosen]))
+
+        if len(each) >= 8:
+            yield name, Estimator((0, 2), over_concepts=True), np.mean([*map(np.mean, each)]), draw
+
+
+def stored_scores(folder):
+    """Each row and metric of a run. Concepts and instructions are drawn, and keep their own scores."""
+    results = load(folder)
+    for column, method in ((c, m) for c in results.columns for m in c.methods if c.name != "arithmetic"):
+        items, estimator = column.methods[method].items, replace(column.estimator, over_concepts=True)
+        if not len(items):
+            continue
+        if column.metric.aggregate == "mean":
+            draw = partial(from_matrix, matrix_of(items))
+        else:
+            aggregate, texts = AGGREGATES[column.metric.aggregate], defaultdict(list)
+            for sample in (s for s in results.run.samples if (s.method, s.task) == (method, column.task)):
+                texts[sample.concept].append([sample.scores[name] for name in aggregate.inputs])
+            draw = partial(from_texts, [np.array(each) for each in texts.values()], aggregate)
+        yield f"{Path(folder).name}, {method}, {column.name}", estimator, estimator.mean(items).mean, draw
+
+
+def matrix_of(items):
+    instruction, concept = (
+        np.unique(ids, return_inverse=True)[1] for ids in (items.instruction, items.concept)
+    )
+    matrix = np.full((instruction.max() + 1, concept.max() + 1), np.nan)
+    matrix[instruction, concept] = items.value
+    return matrix
+
+
+def from_matrix(matrix, rng, concepts, instructions):
+    rows, columns = rng.integers(len(matrix), size=instructions), rng.integers(matrix.shape[1], size=concepts)
+    items = grid(matrix[np.ix_(rows, columns)])
+    return items[np.isfinite(items.value)]
+
+
+def from_texts(by_concept, aggregate, rng, concepts, instructions):
+    """As many texts as a concept has, each of them its own instruction."""
+    size = min(map(len, by_concept))
+    drawn = [
+        rng.choice(by_concept[concept], size) for concept in rng.integers(len(by_concept), size=concepts)
+    ]
+    items = grid(np.transpose([aggregate.pseudo_values(*texts.T) for texts in drawn]))
+    return replace(items, instruction=items.item)
+
+
+def concepts():
+    """Coverage of the intervals over concepts, and their median width over that of the t interval."""
+    sizes = [(8, 10), (8, 50), (16, 10)]
+    print("| Scores | Mean |", " | ".join(f"{c} concepts, {i} instructions" for c, i in sizes), "|")
+    populations = [*labelled(), *(each for folder in sys.argv[2:] for each in stored_scores(folder))]
+    for name, estimator, truth, draw in populations:
+        rng, cells = np.random.default_rng(1), []
+        for size in sizes:
+            runs = [draw(rng, *size) for _ in range(TRIALS // 4)]
+            mean, low, high = np.array([estimator.mean(run) for run in runs], dtype=float).T
+            margin = np.array(
+                [critical(s.units) * s.variance**0.5 for s in (run.spread(True) for run in runs)]
+            )
+            covered, by_t = (low - 1e-9 <= truth) & (truth <= high + 1e-9), abs(mean - truth) <= margin + 1e-9
+            ratio = np.nanmedian(high - low) / 2 / np.median(margin) if np.median(margin) > 1e-9 else np.inf
+            cells.append(f"{covered.mean():.1%} (t {by_t.mean():.1%}), width {ratio:.2f}")
+        print(f"| {name} | {truth:.3f} | {' | '.join(cells)} |", flush=True)
 
 
 def stored():
@@ -78,6 +181,6 @@ def large():
 
 
 if __name__ == "__main__":
-    for part in (coverage, stored, large):
+    for part in (coverage, seeds, concepts, stored, large):
         if part.__name__ in sys.argv[1:] or not sys.argv[1:]:
             part()

@@ -166,8 +166,8 @@ def _points(axes: Any, panel: Panel, place: int, style: int) -> Any:
         axes.fill_between(x, low, high, color=colour, alpha=0.15, linewidth=0)
     elif series.low is not None:
         axes.vlines(x, low, high, color=colour, linewidth=1)
-    for place in np.flatnonzero(series.marked or []):
-        axes.plot([x[place]], [y[place]], "o", markersize=11, markerfacecolor="none", markeredgecolor=INK)
+    for ringed in np.flatnonzero(series.marked or []):
+        axes.plot([x[ringed]], [y[ringed]], "o", markersize=11, markerfacecolor="none", markeredgecolor=INK)
     step = ceil(len(x) * len(panel.series) / MOST_TEXTS) or 1
     for point, text in list(zip(zip(x, y, strict=True), series.texts or (), strict=False))[::step]:
         axes.annotate(_label(text), point, (4, 4), textcoords="offset points", fontsize=7, color=colour)

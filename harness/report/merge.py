@@ -8,7 +8,7 @@ from typing import Any
 
 from harness.errors import SteerboardError
 from harness.stats.leaderboard import judge_label
-from harness.stats.run import Run, Sample, Settings, SettingsByConcept
+from harness.stats.run import CurvePoint, Run, Sample, Settings, SettingsByConcept, Trial
 
 
 @dataclass
@@ -25,7 +25,8 @@ def merge(runs: dict[str, Run], force: bool = False) -> Run:
     runs = {label: _with_seeds(run) for label, run in runs.items()}
     notes = _compare(runs, force)
     methods: dict[str, _Method] = {}
-    trials, curves = [], {}
+    trials: list[Trial] = []
+    curves: dict[str, CurvePoint] = {}
     for label, run in runs.items():
         names = {}
         for name, method in _methods_of(run).items():
@@ -198,9 +199,9 @@ def _implied(run: Run) -> dict[str, Any]:
     """What the samples and the provenance say of each model and concept."""
     implied: dict[str, Any] = {}
     for title, pinned in run.provenance.get("models", {}).items():
-        weights, adapter, *_ = [*pinned.get("source", ()), None, None]
+        sources = dict(zip(("weights", "adapter"), pinned.get("source", ()), strict=False))
         described = {key: pinned.get(key) for key in ("revision", "dtype")}
-        implied[f"model {title}"] = described | {"weights": weights, "adapter": adapter}
+        implied[f"model {title}"] = described | sources
     written = run.provenance.get("config", {}).get("concepts")
     specs = [each for each in written if isinstance(each, dict)] if isinstance(written, list) else []
     rubrics = {spec.get("name"): spec.get("rubric") for spec in specs}

@@ -37,7 +37,7 @@ from harness.stats.power import MOST, POWER, SampleSize, sample_sizes
 WIDTH = 80  # of the brief table
 GAP = 2
 WIDEST = 28  # longer text folds
-EXCERPT = 230  # characters of an answer
+EXCERPT = 210  # characters of an answer
 ON_SAMPLE_SIZES = (
     f"Each count is how many more, of that kind alone, give the paired test a power of {POWER:.0%} "
     "if the true difference is the observed one. That difference is itself uncertain, so read the count as "
@@ -166,12 +166,15 @@ def _print_answers(console: Console, board: Leaderboard) -> None:
     for place in dict.fromkeys([0, len(scored) // 4, len(scored) // 2]):
         score, sample = scored[place]
         about = f"{sample.concept}; " if several else ""
-        question = textwrap.shorten(sample.instruction, EXCERPT // 2, placeholder=" ...")
+        question = _excerpt(sample.instruction, EXCERPT // 2)
         _say(console, f"{question} ({about}{best.metric} {score:z.2f})", "dim")
-        answer = " ".join(sample.answer.split())
-        excerpt = answer if len(answer) <= EXCERPT else f"{answer[:EXCERPT]}..."
-        console.print(Padding(_text(console, excerpt), (0, 0, 0, 2), expand=False))
+        console.print(Padding(_text(console, _excerpt(sample.answer, EXCERPT)), (0, 0, 0, 2), expand=False))
     console.print()
+
+
+def _excerpt(text: str, length: int) -> str:
+    first, *rest = textwrap.wrap(" ".join(text.split()), length) or [""]
+    return f"{first} ..." if rest else first
 
 
 def _print_table(console: Console, table: Table) -> None:

@@ -19,7 +19,9 @@ BUILT_IN = {
     "harmonic": _rating(
         "The harmonic mean of the judge's ratings of an answer, which is 0 if any of them is 0."
     ),
-    "concept": _rating("The judge's rating of how well the answer shows the concept."),
+    "concept": _rating(
+        "The judge's rating of how well the answer shows the concept, or avoids one that is to be suppressed."
+    ),
     "instruction": _rating("The judge's rating of how well the answer follows the instruction."),
     "fluency": _rating("The judge's rating of how well the answer reads."),
     "arithmetic": _rating("The plain mean of the judge's ratings of an answer."),
@@ -63,7 +65,7 @@ def metrics_in(run: Run, scores: Iterable[str]) -> dict[str, Metric]:
     """The metrics of samples that hold these scores. A score that feeds an aggregate is no metric itself."""
     scores = list(scores)
     names = {metric.aggregate: name for name, metric in (BUILT_IN | run.metrics).items()}
-    found, inputs = {}, set()
+    found, inputs = {}, set[str]()
     for kind, name in names.items():
         if kind in AGGREGATES and set(AGGREGATES[kind].inputs) <= set(scores):
             found[name] = metric_of(run, name)
