@@ -9,7 +9,7 @@ from typing import Any
 from harness.records import CRITERIA
 from harness.stats.columns import AVERAGE, Column
 from harness.stats.intervals import Estimate, interval
-from harness.stats.leaderboard import Leaderboard, LeaderboardRow, RowsByMetric
+from harness.stats.leaderboard import Leaderboard, RowsByMetric
 from harness.stats.metrics import in_column_order, metric_of
 from harness.stats.run import Run, Trial
 from harness.stats.sections import Panel, Section, Series
@@ -218,27 +218,29 @@ def _eval_curves(board: Leaderboard) -> Section:
         rows = board.grouped[column.task][column.model][column.name]
         on_curves = [row for row in rows if row.method in run.curves]
         reference = next((row for row in rows if row.method == row.reference and row not in on_curves), None)
+        as_change = column.metric.capability and reference is not None
+        estimates = {row.method: row.change if as_change else row.estimate for row in on_curves}
+        y_label = f"change in {column.name}" if as_change else column.name
         for option in dict.fromkeys(option for row in on_curves for option in run.curves[row.method].values):
-            series = _lines_over(run, on_curves, option)
+            series = _lines_over(run, estimates, option)
             if reference:
                 x = _in_order(position for line in series for position in line.x)
-                series.append(Series(reference.method, x, [reference.mean] * len(x)))
+                series.append(Series(reference.method, x, [0.0 if as_change else reference.mean] * len(x)))
             title = f"{column.task}: {column.model}" if several_models else column.task
-            panels.append(Panel("line", series, title, x_label=option, y_label=column.name))
+            panels.append(Panel("line", series, title, x_label=option, y_label=y_label))
     caption = "Means on the eval split, with 95% intervals. Each point is a row of the leaderboard."
     return Section("curves", "Scores against an option", caption, panels=panels)
 
 
-def _lines_over(run: Run, rows: list[LeaderboardRow], option: str) -> list[Series]:
+def _lines_over(run: Run, estimates: dict[str, Estimate], option: str) -> list[Series]:
     """A line for each curve, and for each value of its other options."""
-    by_method = {row.method: row for row in rows}
-    points = {m: point for m, point in run.curves.items() if m in by_method and option in point.values}
+    points = {m: point for m, point in run.curves.items() if m in estimates and option in point.values}
     lines: dict[str, dict[Any, Estimate]] = defaultdict(dict)
     for (method, point), x in zip(
         points.items(), _positions(p.values[option] for p in points.values()), strict=True
     ):
         others = [f"{name} {value}" for name, value in point.values.items() if name != option]
-        lines[", ".join([point.curve, *others])][x] = by_method[method].estimate
+        lines[", ".join([point.curve, *others])][x] = estimates[method]
     return [
         series_of(label, _in_order(line), (line[x] for x in _in_order(line))) for label, line in lines.items()
     ]

@@ -115,7 +115,10 @@ def _brief_table(board: Leaderboard, width: int) -> Table:
     for label, rows in _beside(board):
         heading, cells = score_column(board, rows)
         heading = replace(heading, text=label, details=_qualifiers(board, rows, heading, label))
-        column = heading, {method: replace(cell, details=()) for method, cell in cells.items()}
+        for row in rows:  # the interval goes, and the count of scored answers stays
+            cell = cells[row.method]
+            cells[row.method] = replace(cell, details=cell.details[-1:] if row.unscored else ())
+        column = heading, cells
         if sum(_widths(method_table(board, "", "", [*columns, column], [*shown, rows]))) - GAP > width:
             break
         columns.append(column)
@@ -126,12 +129,11 @@ def _brief_table(board: Leaderboard, width: int) -> Table:
 def _beside(board: Leaderboard) -> list[tuple[str, list[LeaderboardRow]]]:
     """What may stand beside the main score, by its heading: the other headlines, then its task's metrics."""
     task, model = board.main[0].task, board.main[0].model
-    others = []
-    for name, models in board.grouped.items():
-        if name != task:
-            others.append((name, headline(models.get(model) or next(iter(models.values())))))
-        elif model == AVERAGE:
-            others += [(each.split("/")[-1], headline(models[each])) for each in models if each != AVERAGE]
+    others = [
+        (name, headline(models.get(model) or next(iter(models.values()))))
+        for name, models in board.grouped.items()
+        if name != task
+    ]
     metrics = board.grouped[task][model]
     return others + [(name, metrics[name]) for name in list(metrics)[1:] if name != "arithmetic"]
 
@@ -157,15 +159,17 @@ def _print_answers(console: Console, board: Leaderboard) -> None:
     if best is None:
         return
     own = [s for s in board.run.samples if (s.method, s.task) == (best.method, best.task) and s.answer]
+    own = [sample for sample in own if best.model in (sample.model, AVERAGE)]
     scored = [(score, s) for s in own if (score := s.scores.get(best.metric)) is not None]
     if not scored:
         return
     scored.sort(key=lambda pair: pair[0], reverse=metric_of(board.run, best.metric).higher_is_better)
     _say(console, f"Answers of {best.method}, from its best to its median:", "bold")
-    several = len({sample.concept for sample in own}) > 1
+    several_concepts = len({sample.concept for sample in own}) > 1
     for place in dict.fromkeys([0, len(scored) // 4, len(scored) // 2]):
         score, sample = scored[place]
-        about = f"{sample.concept}; " if several else ""
+        about = f"{sample.model}; " if best.model == AVERAGE else ""
+        about += f"{sample.concept}; " if several_concepts else ""
         question = _excerpt(sample.instruction, EXCERPT // 2)
         _say(console, f"{question} ({about}{best.metric} {score:z.2f})", "dim")
         console.print(Padding(_text(console, _excerpt(sample.answer, EXCERPT)), (0, 0, 0, 2), expand=False))

@@ -109,11 +109,12 @@ class Leaderboard:
     def main(self) -> list[LeaderboardRow]:
         """The rows that a report leads with: the headline of the first task that is no side effect.
 
-        With several models, these are their averages.
+        With several models, these are their averages, or the first model's rows if they share no two methods.
         """
-        candidates = [
-            headline(models.get(AVERAGE) or next(iter(models.values()))) for models in self.grouped.values()
-        ]
+        candidates = []
+        for models in self.grouped.values():
+            averages = headline(models[AVERAGE]) if AVERAGE in models else []
+            candidates.append(averages if len(averages) > 1 else headline(next(iter(models.values()))))
         return min(candidates, key=lambda rows: metric_of(self.run, rows[0].metric).capability, default=[])
 
     def ordered(self, rows: list[LeaderboardRow]) -> list[LeaderboardRow]:
