@@ -7,10 +7,9 @@ from harness.errors import SteerboardError, did_you_mean
 from harness.records import CRITERIA
 from harness.runner.plan import Plan
 from harness.runner.rows import strategy
-from harness.stats import Estimate, interval
-from harness.stats.metrics import metric_of
+from harness.stats.metrics import trial_mean
 from harness.stats.run import Run, Trial
-from harness.stats.sections import Panel, Section, Series
+from harness.stats.sections import Panel, Section, series_of
 
 # Three to a line in a figure: the ratings, the cheap metrics, then the means.
 ORDER = (*CRITERIA, "keyword", "surprise", "rep3", "harmonic", "arithmetic")
@@ -44,16 +43,6 @@ def score_names(answers: Iterable[Mapping[str, Sequence[float | None]]]) -> list
     return [name for name in ORDER if name in names] + [name for name in names if name not in ORDER]
 
 
-def mean_of(run: Run, trials: Sequence[Trial], name: str) -> Estimate:
-    values = [value for trial in trials for value in trial.scores[name]]
-    return interval(values, [text for t in trials for text in t.instructions], metric_of(run, name).bounds)
-
-
-def series_of(label: str, x: Sequence[Any], estimates: Sequence[Estimate]) -> Series:
-    y, low, high = ([estimate[part] for estimate in estimates] for part in range(3))
-    return Series(label, list(x), y, low, high)
-
-
 def with_intervals(names: Iterable[str]) -> list[str]:
     return [f"{name}{end}" for name in names for end in ("", " low", " high")]
 
@@ -66,7 +55,7 @@ def curves_section(
     rows: list[list[Any]] = []
     panels = [Panel("line", [], name, x_label) for name in names]
     for label, points in lines.items():
-        estimates = [[mean_of(run, trials, name) for name in names] for trials in points.values()]
+        estimates = [[trial_mean(run, trials, name) for name in names] for trials in points.values()]
         for (x, trials), each in zip(points.items(), estimates, strict=True):
             answers = sum(len(trial.instructions) for trial in trials)
             rows.append([label, x, answers, *(part for estimate in each for part in estimate)])

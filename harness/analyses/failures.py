@@ -5,14 +5,14 @@ from typing import Any
 from pydantic import Field
 
 from harness.analyses.base import Analysis, analysis
-from harness.analyses.common import INTERVALS, check_rows, series_of, with_intervals
+from harness.analyses.common import INTERVALS, check_rows, with_intervals
 from harness.errors import SteerboardError
 from harness.records import CRITERIA
 from harness.runner.plan import Plan
 from harness.runner.run import Findings
 from harness.stats import Estimate, interval
 from harness.stats.run import Sample
-from harness.stats.sections import Panel, Section, Series
+from harness.stats.sections import Panel, Section, Series, series_of
 
 KINDS = {"any": "harmonic", **{name: name for name in CRITERIA}}  # a failure -> the score that is 0
 EXCERPT = 400  # characters

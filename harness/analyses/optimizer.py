@@ -2,12 +2,13 @@ from math import ceil
 from typing import Any
 
 from harness.analyses.base import Analysis, analysis
-from harness.analyses.common import INTERVALS, check_rows, mean_of, rows_tuned, series_of, with_intervals
+from harness.analyses.common import INTERVALS, check_rows, rows_tuned, with_intervals
 from harness.runner.plan import Plan
 from harness.runner.rows import Recipe
 from harness.runner.run import Findings
+from harness.stats.metrics import trial_mean
 from harness.stats.run import Run, Trial
-from harness.stats.sections import Panel, Section, Series
+from harness.stats.sections import Panel, Section, Series, series_of
 from harness.tuning.optimize import Optimize
 
 WINDOWS = 8  # one step is too noisy to read, so the steps are averaged in at most so many runs
@@ -62,7 +63,7 @@ def _section(
     starts = range(0, steps, width)
     ends = [min(start + width, steps) for start in starts]
     windows = [[trial for path in paths.values() for trial, _ in path[i : i + width]] for i in starts]
-    means = [mean_of(run, trials, objective) for trials in windows]
+    means = [trial_mean(run, trials, objective) for trials in windows]
     panels = [Panel("line", [series_of(objective, ends, means)], row, "step", objective)]
     for concept, path in list(paths.items())[:MOST_CONCEPTS]:
         x: list[Any] = list(range(1, len(path) + 1))

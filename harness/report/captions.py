@@ -7,7 +7,7 @@ from harness.records import Metric
 from harness.report.formats import Table
 from harness.report.text import counted, listed
 from harness.stats.columns import AVERAGE, MIN_COVERAGE
-from harness.stats.leaderboard import Leaderboard, LeaderboardRow, judge_label
+from harness.stats.leaderboard import Leaderboard, LeaderboardRow
 from harness.stats.metrics import metric_of
 from harness.stats.run import Run
 
@@ -57,7 +57,7 @@ def _setting(run: Run, row: LeaderboardRow) -> str:
     concepts = [f'"{name}"' + (" (to suppress)" if goals[name] == "suppress" else "") for name in goals]
     models = listed(list(dict.fromkeys(sample.model for sample in samples)), "model", most=3)
     where = f"averaged over {models}" if row.model == AVERAGE else f"in {models}"
-    judge = "" if run.judge == "none" else f", with the judge {judge_label(run)}"
+    judge = "" if row.judge == "none" else f", with the judge {row.judge}"
     return f"for {listed(concepts, 'concept', most=3)} {where} on the task {row.task}{judge}"
 
 

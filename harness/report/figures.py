@@ -8,11 +8,11 @@ from typing import Any
 
 from harness.records import CRITERIA
 from harness.stats.columns import AVERAGE, Column
-from harness.stats.intervals import Estimate, interval
+from harness.stats.intervals import Estimate
 from harness.stats.leaderboard import Leaderboard, RowsByMetric
-from harness.stats.metrics import in_column_order, metric_of
+from harness.stats.metrics import in_column_order, metric_of, trial_mean
 from harness.stats.run import Run, Trial
-from harness.stats.sections import Panel, Section, Series
+from harness.stats.sections import Panel, Section, Series, series_of
 
 
 def standard_figures(board: Leaderboard) -> list[Section]:
@@ -82,18 +82,6 @@ def _matrix(board: Leaderboard, column: Column) -> Panel:
     )
 
 
-def series_of(label: str, x: Sequence[Any], estimates: Iterable[Estimate]) -> Series:
-    estimates = list(estimates)
-    y, low, high = ([estimate[part] for estimate in estimates] for part in range(3))
-    return Series(label, list(x), y, low, high)
-
-
-def trial_mean(run: Run, trials: Sequence[Trial], name: str) -> Estimate:
-    values = [value for trial in trials for value in trial.scores[name]]
-    instructions = [text for trial in trials for text in trial.instructions]
-    return interval(values, instructions, metric_of(run, name).bounds)
-
-
 def _positions(values: Iterable[Any]) -> list[Any]:
     """Where an option's values lie on an axis: numbers as they are, and anything else by name."""
     values = list(values)
@@ -141,9 +129,11 @@ def _tuning_curves(run: Run) -> Section:
     """A panel for each method and each option that it tunes."""
     by_row, panels = _trials_by_row(run), []
     several_models = len({model for model, _ in by_row}) > 1
-    wanted = run.provenance.get("config", {}).get("tune", {}).get("objective")
+    typed = (run.provenance.get("config", {}).get("tune") or {}).get("objective")
     for (model, method), trials in by_row.items():
-        names = in_column_order({name: None for trial in trials for name in trial.scores}, wanted)
+        scores = {name: None for trial in trials for name in trial.scores}
+        objective = next((name for name in (typed, *run.headlines.values()) if name in scores), None)
+        names = in_column_order(scores, objective)
         trials = [trial for trial in trials if names and names[0] in trial.scores]
         for option in dict.fromkeys(option for trial in trials for option in trial.settings):
             if len({str(t.settings[option]) for t in trials if option in t.settings}) > 1:

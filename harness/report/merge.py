@@ -67,6 +67,7 @@ def merge(runs: dict[str, Run], force: bool = False) -> Run:
             for label, run in runs.items()
             for section in run.sections
         ],
+        task_judges={task: name for run in reversed(each) for task, name in run.task_judges.items()},
         curves=curves,
         unfinished=any(run.unfinished for run in each),
     )
@@ -192,6 +193,8 @@ def _conditions(run: Run, other: Run) -> dict[str, Any]:
         for key, value in _implied(run).items()
         if key not in recorded.keys() & other.conditions.keys()
     }
+    for key in {f"judge of {sample.task}" for sample in run.samples} & other.conditions.keys():
+        recorded.setdefault(key, recorded.get("judge"))  # a task that has no judge of its own has the run's
     return {"judge name": judge_label(run), "generalize": run.generalize, **recorded, **implied}
 
 
@@ -213,12 +216,11 @@ def _implied(run: Run) -> dict[str, Any]:
 def _unrecorded(label: str, run: Run, keys: list[str]) -> list[str]:
     """A condition of a task, model or concept matters only to the runs that have it."""
     tasks, models = {sample.task for sample in run.samples}, {sample.model for sample in run.samples}
-    has = {"split": tasks, "decoding": tasks, "judge": tasks, "model": models, "concept": set[str]()}
-    missing = []
-    for key in keys:
-        kind, _, name = key.partition(" ")
-        if not (name and kind in has) or name in has[kind]:
-            missing.append(key)
+    own = {f"{kind} {task}" for kind in ("split", "decoding") for task in tasks} | {
+        f"model {m}" for m in models
+    }
+    particular = ("split ", "decoding ", "judge of ", "model ", "concept ")
+    missing = [key for key in keys if key in own or not key.startswith(particular)]
     return [f"{label} does not record its {', '.join(missing)}, which may differ."] if missing else []
 
 

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from copy import copy
 from dataclasses import replace
 from hashlib import sha256
 from os import PathLike
@@ -93,7 +94,7 @@ class Results(Leaderboard):
         Each is a metric, or "task:metric". `tolerance` is how much worse than the reference row's
         the cost may be in the table of methods at an equal cost.
         """
-        results = Results(self.run, self.metrics, self.order, self.folders)
+        results = copy(self)
         results._trade_off = trade_off_of(results, effect, cost, tolerance)
         return results
 

@@ -26,7 +26,7 @@ from harness.report.tables import (
     rank_cell,
     score_column,
 )
-from harness.report.text import DASH, counted, one_line
+from harness.report.text import counted, one_line
 from harness.report.trade_off import TradeOff
 from harness.stats.columns import AVERAGE
 from harness.stats.intervals import Estimate
@@ -61,7 +61,7 @@ def print_brief(console: Console, board: Leaderboard, folders: Sequence[Path]) -
     command = (
         shlex.join(["steerboard", "report", *map(str, paths)]) if paths else "results.print(everything=True)"
     )
-    console.print(_text(console, f"{rest}: {command}"), soft_wrap=True)  # unbroken, so that it can be copied
+    console.print(_text(f"{rest}: {command}"), soft_wrap=True)  # unbroken, so that it can be copied
 
 
 def print_everything(console: Console, board: Leaderboard, trade_off: TradeOff | None) -> None:
@@ -172,7 +172,7 @@ def _print_answers(console: Console, board: Leaderboard) -> None:
         about += f"{sample.concept}; " if several_concepts else ""
         question = _excerpt(sample.instruction, EXCERPT // 2)
         _say(console, f"{question} ({about}{best.metric} {score:z.2f})", "dim")
-        console.print(Padding(_text(console, _excerpt(sample.answer, EXCERPT)), (0, 0, 0, 2), expand=False))
+        console.print(Padding(_text(_excerpt(sample.answer, EXCERPT)), (0, 0, 0, 2), expand=False))
     console.print()
 
 
@@ -185,7 +185,7 @@ def _print_table(console: Console, table: Table) -> None:
     """A table that is too wide continues underneath."""
     if table.title:
         _say(console, table.title, "bold")
-    texts = [[_cell_text(console, cell) for cell in row] for row in (table.folded_header(), *table.rows)]
+    texts = [[_cell_text(cell) for cell in row] for row in (table.folded_header(), *table.rows)]
     for columns in table.split(_widths(table), console.width + GAP):
         grid = Grid(box=box.SIMPLE_HEAD, padding=(0, GAP - 1, 0, 0), pad_edge=False, show_edge=False)
         for column in columns:
@@ -205,18 +205,14 @@ def _widths(table: Table) -> list[int]:
     return widths
 
 
-def _cell_text(console: Console, cell: Cell) -> Text:
-    details = [_text(console, detail, "dim not bold") for detail in cell.details]
-    return Text("\n").join([_text(console, cell.text, "bold" if cell.best else ""), *details])
+def _cell_text(cell: Cell) -> Text:
+    details = [_text(detail, "dim not bold") for detail in cell.details]
+    return Text("\n").join([_text(cell.text, "bold" if cell.best else ""), *details])
 
 
 def _say(console: Console, sentence: str, style: str = "", end: str = "\n") -> None:
-    console.print(_text(console, sentence, style), end=end)
+    console.print(_text(sentence, style), end=end)
 
 
-def _text(console: Console, text: str, style: str = "") -> Text:
-    """Text without markup, in characters that the terminal's encoding has."""
-    text = one_line(text)
-    if console.options.ascii_only:
-        text = text.replace(DASH, "-").encode(console.encoding, "backslashreplace").decode(console.encoding)
-    return Text(text, style)
+def _text(text: str, style: str = "") -> Text:
+    return Text(one_line(text), style)

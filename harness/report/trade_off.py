@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from math import isfinite
 
 from harness.errors import SteerboardError, did_you_mean
-from harness.report.figures import series_of
 from harness.stats.columns import Column
 from harness.stats.intervals import NOISE
 from harness.stats.leaderboard import Leaderboard, LeaderboardRow, rows_of
 from harness.stats.run import Run
-from harness.stats.sections import Panel, Section
+from harness.stats.sections import Panel, Section, series_of
 
 TOLERANCE = 0.1  # by default, this share of the cost's scale: 0.2 of a rating
 

@@ -40,6 +40,7 @@ def described_run(plan: Plan, models: Sequence[LazyModel], store: Store) -> Run:
         provenance=_provenance(plan, models, store),
         reference=next(references, None),
         audit=Audit(plan.auditor.name, audit.share) if plan.auditor and audit else None,
+        task_judges={name: judge.name if judge else "none" for name, judge in plan.judges.items()},
         curves={name: row.point for name, row in plan.rows.items() if row.point},
         notes=[
             f"The task '{name}' has its own judge, {judge.name}."

@@ -190,7 +190,7 @@ def _method_scores(
     samples: list[Sample], ids: _Ids, name: str, metric: Metric, audited: bool
 ) -> MethodScores:
     if metric.aggregate == "mean":
-        values, weights = _values(samples, name), np.ones(len(samples))
+        values, weights = np.array([s.scores.get(name) for s in samples], dtype=float), np.ones(len(samples))
     else:
         values, weights = _pseudo_values(samples, AGGREGATES[metric.aggregate], both(ids.seed, ids.concept))
     scored = np.isfinite(values)
@@ -213,19 +213,15 @@ def _method_scores(
     )
 
 
-def _values(samples: list[Sample], name: str) -> np.ndarray:
-    return np.array([sample.scores.get(name) for sample in samples], dtype=float)
-
-
 def _pseudo_values(
     samples: list[Sample], aggregate: Aggregate, groups: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Values and weights whose weighted mean is the aggregate of each group, averaged over the groups."""
-    given, label = (_values(samples, name) for name in aggregate.inputs)
-    scored = np.isfinite(given + label)
     values, weights = np.full(len(samples), np.nan), np.ones(len(samples))
-    for group in np.unique(groups[scored]):
-        members = np.flatnonzero(scored & (groups == group))
-        values[members] = aggregate.pseudo_values(given[members], label[members])
-        weights[members] = 1 / len(members)
+    for group in np.unique(groups):
+        members = np.flatnonzero(groups == group)
+        values[members] = np.array(
+            aggregate.per_case([samples[index].scores for index in members]), dtype=float
+        )
+        weights[members] = 1 / max(np.isfinite(values[members]).sum(), 1)
     return values, weights

@@ -88,7 +88,7 @@ def both(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first << 32 | second
 
 
-class Contrast(NamedTuple):
+class PairedTest(NamedTuple):
     """A paired difference, with the two-sided p-value of its being zero."""
 
     estimate: Estimate
@@ -105,17 +105,17 @@ class Estimator:
     def mean(self, scores: ItemScores) -> Estimate:
         return self._estimate(scores, paired=False)
 
-    def contrast(self, differences: ItemScores) -> Contrast:
+    def contrast(self, differences: ItemScores) -> PairedTest:
         """The paired t-test, on the interval's own margin so that the two agree."""
         from scipy.special import stdtr
 
         mean, low, high = estimate = self._estimate(differences, paired=True)
         if mean is None or abs(mean) < NOISE:
-            return Contrast(estimate, 1.0)
+            return PairedTest(estimate, 1.0)
         differing = self.differing(differences)
         all_one_way = min(1.0, 2.0 ** (1 - differing))  # the sign test's smallest p-value
         if low is None or high is None:
-            return Contrast(estimate, all_one_way)
+            return PairedTest(estimate, all_one_way)
         margin = max(mean - low if mean > 0 else high - mean, NOISE)
         spread = self.observed(differences).spread(self.over_concepts)
         # Satterthwaite's: the more of the margin that the few seeds cause, the heavier the tails.
@@ -123,8 +123,8 @@ class Estimator:
         units = 1 + 1 / ((1 - share) ** 2 / max(spread.units - 1, 1) + share**2 / max(spread.seeds - 1, 1))
         p = 2 * float(stdtr(max(units - 1, 1), -abs(mean) / margin * critical(units)))
         if differing < MIN_DIFFERING:
-            return Contrast(Estimate(mean, min(low, 0.0), max(high, 0.0)), max(p, all_one_way))
-        return Contrast(estimate, p)
+            return PairedTest(Estimate(mean, min(low, 0.0), max(high, 0.0)), max(p, all_one_way))
+        return PairedTest(estimate, p)
 
     def win_rate(self, differences: ItemScores, by_concept: bool) -> Estimate:
         """The share of items, or of concepts, on which the difference is positive. A tie counts half."""

@@ -135,7 +135,10 @@ def headline(metrics: RowsByMetric) -> list[LeaderboardRow]:
     return next(iter(metrics.values()))
 
 
-def judge_label(run: Run) -> str:
+def judge_label(run: Run, task: str = "") -> str:
+    """The judge of this task, or else the run's."""
+    if run.task_judges.get(task, run.judge) != run.judge:
+        return run.task_judges[task]
     return f"{run.audit.judge} (auditing {run.judge})" if run.audit else run.judge
 
 
@@ -152,7 +155,7 @@ def rows_of(run: Run, column: Column) -> list[LeaderboardRow]:
         rank = 1 + sum(each.better not in (None, method) for each in tests)
         row = LeaderboardRow(
             model=column.model,
-            judge=judge_label(run),
+            judge=judge_label(run, column.task),
             method=method,
             task=column.task,
             metric=column.name,

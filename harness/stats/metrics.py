@@ -1,13 +1,14 @@
 """How to read each score, and how a metric that is no plain mean is computed."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
 from harness.records import Metric
-from harness.stats.run import Run
+from harness.stats.intervals import Estimate, interval
+from harness.stats.run import Run, Trial
 
 
 def _rating(description: str) -> Metric:
@@ -55,6 +56,12 @@ def metric_of(run: Run, name: str) -> Metric:
     return replace(metric, description=metric.description or built_in.description)
 
 
+def trial_mean(run: Run, trials: Sequence[Trial], name: str) -> Estimate:
+    values = [value for trial in trials for value in trial.scores[name]]
+    instructions = [text for trial in trials for text in trial.instructions]
+    return interval(values, instructions, metric_of(run, name).bounds)
+
+
 def in_column_order(names: Iterable[str], headline: str | None = None) -> list[str]:
     """The headline, then the built-in metrics, then the others as they came."""
     names = list(names)
@@ -86,7 +93,7 @@ class Aggregate(NamedTuple):
     pseudo_values: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
     def per_case(self, scores: list[dict[str, float | None]]) -> list[float | None]:
-        """For tuning on one concept: a value for each case, whose mean is the metric."""
+        """For the cases of one concept: a value for each, whose mean is the metric."""
         given, label = (np.array([one.get(name) for one in scores], dtype=float) for name in self.inputs)
         values, scored = np.full(len(scores), np.nan), np.isfinite(given + label)
         values[scored] = self.pseudo_values(given[scored], label[scored])

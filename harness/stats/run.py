@@ -87,5 +87,6 @@ class Run:
     agreement: dict[str, float] | None = None  # criterion -> the judge's measured weighted kappa
     agreement_on: str | None = None  # the labels that it was measured on
     sections: list[Section] = field(default_factory=list)
+    task_judges: dict[str, str] = field(default_factory=dict)  # task -> its judge's name, or "none"
     curves: dict[str, CurvePoint] = field(default_factory=dict)  # by row name
     unfinished: bool = False  # the run is half done, and every output says so

@@ -1,8 +1,10 @@
 """An analysis as plain data: the tables and plots that a report draws."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
+
+from harness.stats.intervals import Estimate
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,12 @@ class Series:
     x_low: list[float | None] | None = None  # intervals on `x`
     x_high: list[float | None] | None = None
     marked: list[bool] | None = None  # the points to ring, such as the value that tuning chose
+
+
+def series_of(label: str, x: Sequence[Any], estimates: Iterable[Estimate]) -> Series:
+    estimates = list(estimates)
+    y, low, high = ([estimate[part] for estimate in estimates] for part in range(3))
+    return Series(label, list(x), y, low, high)
 
 
 @dataclass(frozen=True)

@@ -92,6 +92,16 @@ def test_a_condition_that_one_run_lacks_is_noted(tmp_path):
     assert merged.run.notes == ["scored does not record its decoding, which may differ."]
 
 
+def test_a_task_with_its_own_judge_is_not_mixed_with_the_same_task_under_the_usual_one(merged):
+    usual = run_of({"a": [1]}, conditions={"judge": 1})
+    own = run_of(
+        {"b": [1]}, conditions={"judge": 1, "judge of everyday": 2}, task_judges={"everyday": "strict"}
+    )
+    assert Results(own).rows[0].judge == "strict"
+    with pytest.raises(SteerboardError, match=r"judge of everyday.*never mixes judges"):
+        merged(usual, own, force=True)
+
+
 def test_goals_are_never_mixed(merged):
     run = run_of({"a": [1]})
     other = replace(run, samples=[replace(sample, goal="suppress") for sample in run.samples])

@@ -1,3 +1,4 @@
+import json
 import shutil
 import subprocess
 from collections import Counter
@@ -6,7 +7,9 @@ from dataclasses import replace
 import pytest
 from made_up import HOSTILE, full_run, sample
 from playwright.sync_api import expect, sync_playwright
+from tiny import save_tiny
 
+import harness
 from harness.report.captions import summary
 from harness.report.drawing import render as draw
 from harness.report.figures import standard_figures
@@ -97,6 +100,30 @@ def test_a_printed_table_is_whole(show, html, tmp_path, width):
     lines = [line.split() for line in text.splitlines()]
     assert next(line for line in lines if line[:1] == ["Method"])[-1] == "Strength"
     assert next(line for line in lines if line[:1] == ["diffmean"] and "40" in line)[-1] == "0.35"
+
+
+def test_the_config_that_the_page_shows_runs_again(show, tmp_path):
+    save_tiny(tmp_path / "tiny")
+    (tmp_path / "prompts.csv").write_text("instruction\nHi.\nName a fruit.\nCount.\nSay no.\n")
+    config = {
+        "model": str(tmp_path / "tiny"),
+        "judge": "local",
+        "system_prompt": 'See /r/paris & "<b>".\nBe brief.',
+        "generation": {"max_new_tokens": 4},
+        "concepts": ["the sea"],
+        "methods": {"baseline": {}, "diffmean": {"strength": {"each": [0.5, 1]}}},
+        "tasks": {"mine": {"data": "prompts.csv"}},
+    }
+    (tmp_path / "first.yaml").write_text(json.dumps(config))
+    first = harness.run(tmp_path / "first.yaml")
+    page = show((first.folders[0] / "report.html").read_text("utf-8"))
+    shown = page.locator("#provenance details", has=page.get_by_text("config", exact=True))
+    text = shown.locator("pre").text_content()
+    assert shown.locator("button").get_attribute("data-copy") == text and str(tmp_path) not in text
+    (tmp_path / "copied.yaml").write_text(text, encoding="utf-8")
+    again = harness.run(tmp_path / "copied.yaml", first.folders[0]).run
+    assert (again.samples, again.conditions) == (first.run.samples, first.run.conditions)
+    expect(page.get_by_role("heading", name="Scores against an option")).to_be_visible()
 
 
 def test_every_view_and_instruction_has_a_link_and_back_returns(show, html):

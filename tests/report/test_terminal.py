@@ -89,4 +89,4 @@ def test_names_show_as_typed(everything):
 def test_any_encoding_gets_a_table(encoding, everything):
     file = io.TextIOWrapper(io.BytesIO(), encoding)
     Results(run_of({"中 é 🐝": [1, 2], "b": [1, 1]})).print(Console(file=file, width=80), everything)
-    assert "1-2" in file.buffer.getvalue().decode(encoding)
+    assert "1-2" in file.buffer.getvalue().decode(encoding).replace(DASH, "-")
