@@ -84,7 +84,7 @@ def labelled():
             return grid(np.transpose([rng.choice(each[concept], instructions) for concept in chosen]))
 
         if len(each) >= 8:
-            yield name, Estimator((0, 2), over_concepts=True), np.mean([*map(np.mean, each)]), draw
+            yield name, Estimator((0, 2), over_concepts=True).mean, np.mean([*map(np.mean, each)]), draw
 
 
 def stored_scores(folder):
@@ -101,7 +101,17 @@ def stored_scores(folder):
             for sample in (s for s in results.run.samples if (s.method, s.task) == (method, column.task)):
                 texts[sample.concept].append([sample.scores[name] for name in aggregate.inputs])
             draw = partial(from_texts, [np.array(each) for each in texts.values()], aggregate)
-        yield f"{Path(folder).name}, {method}, {column.name}", estimator, estimator.mean(items).mean, draw
+        name = f"{Path(folder).name}, {method}, {column.name}"
+        yield name, estimator.mean, estimator.mean(items).mean, draw
+        if column.name in ("harmonic", "fluency") and results.run.reference not in (None, method):
+            gains = column.paired(method, results.run.reference)
+            draw = partial(from_matrix, matrix_of(gains))
+            yield (
+                f"{name}, change",
+                lambda run, e=estimator: e.contrast(run).estimate,
+                gains.value.mean(),
+                draw,
+            )
 
 
 def matrix_of(items):
@@ -131,14 +141,14 @@ def from_texts(by_concept, aggregate, rng, concepts, instructions):
 
 def concepts():
     """Coverage of the intervals over concepts, and their median width over that of the t interval."""
-    sizes = [(8, 10), (8, 50), (16, 10)]
+    sizes = [(8, 10), (8, 50), (40, 10)]
     print("| Scores | Mean |", " | ".join(f"{c} concepts, {i} instructions" for c, i in sizes), "|")
     populations = [*labelled(), *(each for folder in sys.argv[2:] for each in stored_scores(folder))]
-    for name, estimator, truth, draw in populations:
+    for name, estimate, truth, draw in populations:
         rng, cells = np.random.default_rng(1), []
         for size in sizes:
             runs = [draw(rng, *size) for _ in range(TRIALS // 4)]
-            mean, low, high = np.array([estimator.mean(run) for run in runs], dtype=float).T
+            mean, low, high = np.array([estimate(run) for run in runs], dtype=float).T
             margin = np.array(
                 [critical(s.units) * s.variance**0.5 for s in (run.spread(True) for run in runs)]
             )

@@ -162,7 +162,15 @@ class Estimator:
             # An unseen pair is taken to lose by as much as the seen ones win, as the sign test takes it.
             size = abs(spread.mean)
             floor, ceiling = (-size, ceiling or 2 * size) if spread.mean > 0 else (floor or -2 * size, size)
-        return limits(spread, (floor, ceiling), rare=1)  # room for the unseen would hide every small gain
+        # Skew makes a sample miss on the side away from 0. The other side decides the test, where
+        # allowing for skewed concepts or for unseen outcomes would hide every small gain.
+        near = limits(replace(spread, counted=1), (floor, ceiling), rare=1)
+        if spread.counted == 1:
+            return near
+        far = limits(spread, (floor, ceiling), self.rare)
+        low = near.low if spread.mean > NOISE else far.low
+        high = near.high if spread.mean < -NOISE else far.high
+        return Estimate(spread.mean, low, high)
 
     def _either_way(self) -> Bounds:
         floor, ceiling = self.bounds

@@ -1,7 +1,7 @@
 """A 95% interval for a mean that holds for few, skewed and related scores."""
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from math import hypot, inf, isfinite, sqrt
 from typing import NamedTuple
 
@@ -10,6 +10,11 @@ import numpy as np
 ALPHA = 0.05
 RARE = 0.1  # a small sample may well have missed an outcome this common
 NOISE = 1e-9  # smaller differences are rounding
+
+# For intervals over concepts, calibrated on real scores with `python -m bench.report concepts`.
+COUNTED = 0.6  # the means of a few concepts are far from normal, so Student's t counts this share of them
+# A whole instruction or concept seldom lies at the far bound, so each counts as several draws.
+INSTRUCTION_DRAWS, CONCEPT_DRAWS = 2.5, 7
 
 Bounds = tuple[float | None, float | None]
 
@@ -32,6 +37,7 @@ class Spread:
     smallest: float  # of the units' own means
     largest: float
     draws: float  # how many independent chances a rare outcome had to show up
+    counted: float = 1.0  # the share of the units that Student's t counts
     seeds: int = 1
     seed_margin: float = 0.0  # half the interval that the spread between seeds alone would give
 
@@ -77,17 +83,17 @@ def clustered(values: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> 
     )
 
 
-def crossed(first: Spread, second: Spread, both: Spread) -> Spread:
+def crossed(instructions: Spread, concepts: Spread, both: Spread) -> Spread:
     """Two-way clustering: each grouping's variance, less what the two count twice."""
-    units = min(first.units, second.units)
-    return replace(
-        first,
-        variance=max(first.variance + second.variance - both.variance, first.variance, second.variance),
-        units=units,
-        smallest=min(first.smallest, second.smallest),
-        largest=max(first.largest, second.largest),
-        # A rare outcome may belong to whole clusters or to single answers. Real scores lie in between.
-        draws=sqrt(units * both.units),
+    variances = instructions.variance, concepts.variance
+    return Spread(
+        mean=instructions.mean,
+        variance=max(sum(variances) - both.variance, *variances),
+        units=min(instructions.units, concepts.units),
+        smallest=min(instructions.smallest, concepts.smallest),
+        largest=max(instructions.largest, concepts.largest),
+        draws=min(INSTRUCTION_DRAWS * instructions.units, CONCEPT_DRAWS * concepts.units, both.units),
+        counted=COUNTED,
     )
 
 
@@ -108,7 +114,7 @@ def limits(spread: Spread, bounds: Bounds, rare: float = RARE) -> Estimate:
     bounded = isfinite(ceiling - floor)
     if spread.constant and not bounded:
         return Estimate(mean)
-    margin = critical(spread.units) * sqrt(spread.variance)
+    margin = critical(spread.units * spread.counted) * sqrt(spread.variance)
     reached = [mean - margin, mean + margin, *_skewed(spread, open_ended=isfinite(floor) and ceiling == inf)]
     if bounded:
         share = _unseen_share(spread, rare)

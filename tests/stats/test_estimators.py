@@ -1,16 +1,22 @@
 """Paired tests, sampled concepts and prediction-powered inference, in seeded simulation."""
 
+import json
+from collections import defaultdict
 from dataclasses import replace
 from itertools import combinations
+from pathlib import Path
+from statistics import harmonic_mean
 
 import numpy as np
 import pytest
 from scipy import stats
 
+from harness.records import CRITERIA
 from harness.stats.columns import holm
 from harness.stats.estimator import Estimator, ItemScores
 
-RATINGS = Estimator((0, 2))
+RATINGS, OVER_CONCEPTS = Estimator((0, 2)), Estimator((0, 2), over_concepts=True)
+LABELS = Path(__file__).parents[2] / "calibration/fit.jsonl"
 
 
 def grid(values, strong=np.nan):
@@ -84,7 +90,7 @@ def two_way(rng, instructions, concepts, concept_spread):
 def test_intervals_over_concepts_cover_where_fixed_ones_do_not(instructions, concepts):
     rng = np.random.default_rng(0)
     runs = [grid(two_way(rng, instructions, concepts, 2)) for _ in range(500)]
-    assert coverage(map(Estimator((0, 2), over_concepts=True).mean, runs), 1) >= 0.93
+    assert coverage(map(OVER_CONCEPTS.mean, runs), 1) >= 0.93
     if instructions > concepts:
         assert coverage(map(RATINGS.mean, runs), 1) < 0.8
 
@@ -103,6 +109,39 @@ def test_intervals_and_tests_hold_however_much_the_seeds_differ(between_seeds):
 def test_seeds_that_agree_give_the_interval_of_one():
     values = np.random.default_rng(0).choice(3, 30).astype(float)
     assert RATINGS.mean(with_seeds(np.tile(values, (3, 1)))) == pytest.approx(RATINGS.mean(grid(values)))
+
+
+@pytest.mark.parametrize("criterion", ["concept", "fluency", "harmonic"])
+def test_eight_concepts_of_real_scores_are_covered_at_little_more_than_the_width_of_t(criterion):
+    by_concept = defaultdict(list)
+    for row in map(json.loads, LABELS.read_text("utf-8").splitlines()):
+        if row.get("method") == "diffmean":
+            ratings = {name: row[f"{name}_rating"] for name in CRITERIA}
+            by_concept[row["concept"]].append(ratings.get(criterion, harmonic_mean(ratings.values())))
+    pools, rng = [pool for pool in by_concept.values() if len(pool) >= 5], np.random.default_rng(0)
+    runs = [
+        np.transpose([rng.choice(pools[c], 10) for c in rng.integers(len(pools), size=8)]) for _ in range(400)
+    ]
+    estimates = [OVER_CONCEPTS.mean(grid(run)) for run in runs]
+    students = [2 * stats.t.ppf(0.975, 7) * stats.sem(run.mean(axis=0)) for run in runs]
+    assert coverage(estimates, np.mean([np.mean(pool) for pool in pools])) >= 0.93
+    assert np.median([high - low for _, low, high in estimates]) <= 1.5 * np.median(students)
+
+
+@pytest.mark.parametrize(("shape", "rare", "size"), [((10, 100), (10, 1), 2), ((100, 8), (1, 8), 1)])
+def test_a_rare_instruction_or_concept_is_covered_however_many_answers_there_are(shape, rare, size):
+    draws = np.random.default_rng(0).random((200, *rare)) < 0.1
+    assert (
+        coverage([OVER_CONCEPTS.mean(grid(size * np.broadcast_to(d, shape))) for d in draws], size / 10)
+        >= 0.93
+    )
+
+
+def test_a_low_score_on_eight_concepts_gets_a_low_interval():
+    values = np.zeros((10, 8))
+    values[[0, 3, 5, 7], [1, 1, 4, 6]] = 1.4
+    mean, _, high = OVER_CONCEPTS.mean(grid(values))
+    assert mean == pytest.approx(0.07) and high < 0.3
 
 
 def test_win_rates_count_items_or_concepts_and_ties_as_half():
