@@ -23,6 +23,7 @@ class Loading:
     adapter_revision: str | None
     backend: Preference
     plugins: tuple[str, ...]
+    stop_tokens: frozenset[int]  # they depend on the chat template, which a worker does not read
 
 
 class Worker:
@@ -38,7 +39,7 @@ class Worker:
             self.model = load_model(spec, adapter_revision=loading.adapter_revision)
         except SteerboardError as error:
             return SteerboardError(f"on a worker: {error}")
-        self.backend = open_backend(self.model.module, self.model.stop_tokens, loading.backend)
+        self.backend = open_backend(self.model.module, loading.stop_tokens, loading.backend)
         return None
 
     def run(self, call: str, jobs: bytes, adapter: bytes) -> tuple[list[Any], SteerboardError | None]:

@@ -83,7 +83,7 @@ class LazyModel:
             from harness.cluster.worker import Loading
 
             settings = (self.pinned["adapter_revision"], self.config.backend, self.config.plugins)
-            return self.cluster.pool(Loading(self._pinned_spec(), *settings))
+            return self.cluster.pool(Loading(self._pinned_spec(), *settings, self.loaded.stop_tokens))
         from harness.engine.backend import open_backend
 
         return open_backend(self.loaded.module, self.loaded.stop_tokens, self.config.backend)

@@ -12,7 +12,7 @@ from harness.config.base import Strict, problem
 from harness.config.directions import StrengthGrid
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.methods.sae.source import SaeSource, code
+from harness.methods.sae.source import SaeSource
 from harness.methods.vector_steering import VectorSteering, unit_vectors
 from harness.records import Concept, Example
 from harness.steering import Add, Change, Steering
@@ -89,7 +89,7 @@ class Sae(VectorSteering):
     def keyed(self, layer: Callable[[int | None], int]) -> dict[str, Any]:
         layers = [layer(index) for index, _ in self.places()]
         return super().keyed(layer) | {
-            "sae": [self.sae.keyed(layers), code("ranking")],
+            "sae": self.sae.keyed(layers),
             "edits": [layers, [part.feature for part in self.parts]],
             "strength": [self.strength, [part.strength for part in self.parts]],
         }

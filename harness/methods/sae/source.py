@@ -15,10 +15,6 @@ from harness.methods.sae.checkpoint import hub_commit, locate
 OWN_CORPUS = resources.BUILTIN / "tasks" / "sae_corpus.txt"
 
 
-def code(*modules: str) -> list[Path]:
-    return [Path(__file__).with_name(f"{name}.py") for name in modules]
-
-
 class Training(Strict):
     size: int = Field(1024, ge=2, le=2**17)
     """How many features it has."""
@@ -74,15 +70,13 @@ class SaeSource(Strict):
 
     def keyed(self, layers: list[int]) -> Any:
         """All that the SAEs of these layers depend on. The store knows a Path by its content."""
-        reading = code("autoencoder", "loading")
         if not self.path:
-            return [reading, code("training"), self.train.model_dump(), OWN_CORPUS]
-        reading += code("checkpoint", "layouts", "tensors")
+            return [self.train.model_dump(), OWN_CORPUS]
         if Path(self.path).is_absolute():
             with suppress(SteerboardError):  # reading it will say what is wrong, and fail its row alone
                 found = [locate(self.at(layer)) for layer in layers]
-                return [reading, [(f.weights, f.config, f.in_path) for f in found]]
-        return [reading, self.path, hub_commit(self.path, self.revision)]
+                return [(files.weights, files.config, files.in_path) for files in found]
+        return [self.path, hub_commit(self.path, self.revision)]
 
     def note(self) -> str | None:
         if self.path:
