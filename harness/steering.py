@@ -131,13 +131,13 @@ class Clamp(Along):
 
 
 class LowRank:
-    """An adapter that adds `up @ down @ x` to the output of linear layers inside the blocks.
+    """An adapter that adds `scale * up @ down @ x` to the output of linear layers inside the blocks.
 
     Rows with different ones share a batch. `factors` maps a layer's path to its `down` and `up`.
     """
 
-    def __init__(self, factors: Mapping[str, tuple[Tensor, Tensor]]) -> None:
-        self.factors = factors
+    def __init__(self, factors: Mapping[str, tuple[Tensor, Tensor]], scale: float = 1.0) -> None:
+        self.factors, self.scale = factors, scale
 
     @contextmanager
     def __call__(self, module: Any) -> Iterator[None]:
@@ -148,7 +148,7 @@ class LowRank:
                     stack.callback(setattr, layer, "forward", layer.forward)
                 else:
                     stack.callback(delattr, layer, "forward")
-                layer.forward = partial(_with_low_rank, layer.forward, down, up)
+                layer.forward = partial(_with_low_rank, layer.forward, down, self.scale * up)
             yield
 
 

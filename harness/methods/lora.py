@@ -1,6 +1,3 @@
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
-from functools import partial
 from typing import Any
 
 from pydantic import Field, PositiveFloat, PositiveInt
@@ -10,7 +7,7 @@ from harness.methods.base import method
 from harness.methods.training.base import Imitation, spread
 from harness.methods.training.objective import TrainingState
 from harness.records import Concept
-from harness.steering import Steering
+from harness.steering import LowRank, Steering
 
 # What the families call the last layer of a block's attention, or of the mixer that stands in for it.
 OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense")
@@ -63,9 +60,12 @@ class LoRA(Imitation):
         return columns.float().std().item() * self.rank / self.alpha
 
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
-        scaled = {name: w * self.strength if ".lora_B." in name else w for name, w in weights.items()}
+        factors = {
+            path: (weights[f"{path}.lora_A.default.weight"], weights[f"{path}.lora_B.default.weight"])
+            for path in self.targets(model)
+        }
         settings = {"layers": spread(model, self.layers), "strength": self.strength}
-        return Steering(adapter=partial(self.adapted, self.targets(model), scaled), settings=settings)
+        return Steering(adapter=LowRank(factors, self.strength * self.alpha / self.rank), settings=settings)
 
     def targets(self, model: Any) -> list[str]:
         """The paths of the layers to adapt. Every chosen block has one."""
@@ -104,16 +104,6 @@ class LoRA(Imitation):
         for layer in map(twin.get_submodule, targets):
             layer.lora_A.float(), layer.lora_B.float()
         return twin
-
-    @contextmanager
-    def adapted(self, targets: list[str], weights: Any, module: Any) -> Iterator[None]:
-        twin = self.wrapped(module, targets).requires_grad_(False)
-        twin.load_state_dict(weights, strict=False)
-        with ExitStack() as stack:
-            for path in targets:
-                stack.callback(module.set_submodule, path, module.get_submodule(path))
-                module.set_submodule(path, twin.get_submodule(path))
-            yield
 
 
 def linear_layers(block: Any) -> list[str]:

@@ -110,14 +110,13 @@ def test_rows_with_different_low_rank_adapters_share_a_batch(architecture, prefe
         architecture
     ]
     adapters = [
-        LowRank({path: (direction(n, count=2), (20 - 45 * n) * direction(n + 5, count=2).T)})
-        for n in range(2)
+        LowRank({path: (direction(n, count=2), direction(n + 5, count=2).T)}, 20 - 45 * n) for n in range(2)
     ]
     base = Request((5, 6, 7), greedy(5), (Edit(1, Add(direction(3)), (2.0,), module="heads"),))
     expected, layer = [], module.get_submodule(path)
     for adapter in adapters:
         (down, up), weight = adapter.factors[path], layer.weight.clone()
-        layer.weight += up @ down
+        layer.weight += adapter.scale * up @ down
         expected.append(stock_answer(module, base))
         layer.weight.copy_(weight)
     expected.append(stock_answer(module, base))
