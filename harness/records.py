@@ -22,6 +22,16 @@ class Example:
 
 
 @dataclass(frozen=True)
+class Question:
+    """A question with two answers, of which one matches a behaviour."""
+
+    text: str
+    matching: str
+    other: str
+    split: Literal["tune", "eval"]
+
+
+@dataclass(frozen=True)
 class Concept:
     name: str
     keywords: tuple[str, ...] = ()
@@ -34,6 +44,7 @@ class Concept:
     axbench_id: int | None = None  # its row in AxBench's weight files
     kind: Kind = "thing"
     replaces_answer: bool | None = None  # it rules out following the instruction; None goes by the name
+    questions: tuple[Question, ...] = field(default=(), repr=False, hash=False)  # none that is fitted on
 
 
 @dataclass(frozen=True)

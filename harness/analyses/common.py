@@ -9,7 +9,7 @@ from harness.runner.plan import Plan
 from harness.runner.rows import strategy
 from harness.stats.metrics import trial_mean
 from harness.stats.run import Run, Trial
-from harness.stats.sections import Panel, Section, series_of
+from harness.stats.sections import Panel, Section, series_of, with_intervals
 
 # Three to a line in a figure: the ratings, the cheap metrics, then the means.
 ORDER = (*CRITERIA, "keyword", "surprise", "rep3", "harmonic", "arithmetic")
@@ -27,6 +27,11 @@ def check_rows(plan: Plan, names: Iterable[str], able: Sequence[str], need: str)
         raise SteerboardError(f"this needs a row {need}, and there is none")
 
 
+def check_reference(plan: Plan) -> None:
+    if not any(row.kind and row.kind.is_reference for row in plan.rows.values()):
+        raise SteerboardError("this compares with the baseline, so add the row `baseline`")
+
+
 def rows_tuned(plan: Plan, kind: type, option: str | None = None) -> list[str]:
     """The rows that this tuner is in charge of, and that have this option among their choices."""
 
@@ -41,10 +46,6 @@ def score_names(answers: Iterable[Mapping[str, Sequence[float | None]]]) -> list
     """The scores that have a value somewhere."""
     names = {name: None for scores in answers for name in scores if set(scores[name]) - {None}}
     return [name for name in ORDER if name in names] + [name for name in names if name not in ORDER]
-
-
-def with_intervals(names: Iterable[str]) -> list[str]:
-    return [f"{name}{end}" for name in names for end in ("", " low", " high")]
 
 
 def curves_section(

@@ -2,13 +2,13 @@ from itertools import combinations, product
 from typing import Any, Literal
 
 from harness.analyses.base import Analysis, analysis
-from harness.analyses.common import INTERVALS, check_rows, rows_tuned, score_names, with_intervals
+from harness.analyses.common import INTERVALS, check_rows, rows_tuned, score_names
 from harness.analyses.pearson import correlation
 from harness.judges.means import MEANS
 from harness.runner.plan import Plan
 from harness.runner.run import Findings
 from harness.stats.run import Trial
-from harness.stats.sections import Panel, Section, Series
+from harness.stats.sections import Panel, Section, Series, with_intervals
 from harness.tuning.auxiliary import fit_auxiliary, scored
 from harness.tuning.sweep import Sweep
 
@@ -26,7 +26,7 @@ class Correlations(Analysis):
         if self.split == "tune":
             check_rows(plan, self.rows, rows_tuned(plan, Sweep), "tuned by `sweep` alone (or `split: eval`)")
         else:
-            check_rows(plan, self.rows, list(plan.rows) if plan.generating else [], "that answers a task")
+            check_rows(plan, self.rows, list(plan.rows) if plan.main_tasks else [], "that answers a task")
 
     def sections(self, findings: Findings) -> list[Section]:
         trials = [
@@ -63,5 +63,5 @@ class Correlations(Analysis):
         return [
             Trial(s.model, s.method, s.concept, {}, [s.instruction], {n: [v] for n, v in s.scores.items()})
             for s in run.samples
-            if s.task in findings.plan.generating
+            if s.task in findings.plan.main_tasks
         ]

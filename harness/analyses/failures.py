@@ -5,14 +5,14 @@ from typing import Any
 from pydantic import Field
 
 from harness.analyses.base import Analysis, analysis
-from harness.analyses.common import INTERVALS, check_rows, with_intervals
+from harness.analyses.common import INTERVALS, check_rows
 from harness.errors import SteerboardError
 from harness.records import CRITERIA
 from harness.runner.plan import Plan
 from harness.runner.run import Findings
 from harness.stats import Estimate, interval
 from harness.stats.run import Sample
-from harness.stats.sections import Panel, Section, Series, series_of
+from harness.stats.sections import Panel, Section, Series, series_of, with_intervals
 
 KINDS = {"any": "harmonic", **{name: name for name in CRITERIA}}  # a failure -> the score that is 0
 EXCERPT = 400  # characters
@@ -30,7 +30,7 @@ class Failures(Analysis):
     def check(self, plan: Plan) -> None:
         if plan.judge is None:
             raise SteerboardError("this needs a judge")
-        check_rows(plan, self.rows, list(plan.rows) if plan.generating else [], "that answers a task")
+        check_rows(plan, self.rows, list(plan.rows) if plan.main_tasks else [], "that answers a task")
 
     def sections(self, findings: Findings) -> list[Section]:
         run = findings.run

@@ -2,13 +2,13 @@ from math import ceil
 from typing import Any
 
 from harness.analyses.base import Analysis, analysis
-from harness.analyses.common import INTERVALS, check_rows, rows_tuned, with_intervals
+from harness.analyses.common import INTERVALS, check_rows, rows_tuned
 from harness.runner.plan import Plan
 from harness.runner.rows import Recipe
 from harness.runner.run import Findings
 from harness.stats.metrics import trial_mean
 from harness.stats.run import Run, Trial
-from harness.stats.sections import Panel, Section, Series, series_of
+from harness.stats.sections import Panel, Section, Series, series_of, with_intervals
 from harness.tuning.optimize import Optimize
 
 WINDOWS = 8  # one step is too noisy to read, so the steps are averaged in at most so many runs

@@ -68,7 +68,7 @@ class Trace(Analysis):
             raise problem(f"this is not a regular expression: {error}") from None
 
     def check(self, plan: Plan) -> None:
-        if not plan.generating:
+        if not plan.main_tasks:
             raise SteerboardError("a trace needs a task whose answers are generated")
         concepts = [concept.name for subject in plan.subjects for concept in subject.concepts]
         for what, names, known in (("row", self.rows, list(plan.rows)), ("concept", self.concepts, concepts)):
@@ -87,7 +87,7 @@ class Trace(Analysis):
         for recipe in recipes:
             is_wanted = recipe.row in self.rows if self.rows else recipe.row != findings.run.reference
             if is_wanted and recipe.can("steer") and recipe.concept.name in concepts:
-                answers = findings.answers(recipe)
+                answers = findings.answers(recipe, findings.plan.main_tasks)
                 inputs = [fitter.key(recipe), fitter.fit_key(reader, recipe), self._pattern(recipe)]
                 key = keys.analysis(self, options, inputs, [(a.instruction, a.tokens) for a in answers])
                 found = model.store.remember(

@@ -12,6 +12,7 @@ from harness.config.templates import TemplateSource
 from harness.data.axbench import AxBenchSpec, read_axbench
 from harness.data.examples import read_examples, template_examples
 from harness.data.kinds import infer_kind, is_manner, manner_examples
+from harness.data.questions import read_questions
 from harness.errors import SteerboardError
 from harness.records import Concept, Goal, Kind
 
@@ -29,6 +30,8 @@ class ConceptSpec(Strict):
     keywords: tuple[Phrase, ...] = ()
     examples: File | None = None
     """A table with `text` and `label`, and perhaps `instruction`, `split` and `hard`."""
+    questions: File | None = None
+    """Two-way questions for the task `choices`. Some of them are the examples, unless those are given."""
     rubric: TemplateSource | None = None
     """Replaces the judge's concept rubric, for a behaviour such as refusal."""
     goal: Goal = "add"
@@ -61,11 +64,15 @@ def load_concepts(source: Source) -> list[Concept]:
 
 def _concept(entry: Source, template: str) -> Concept:
     spec = entry.parse(ConceptSpec, entry.data if isinstance(entry.data, dict) else {"name": entry.data})
+    with entry.at("questions").blamed():
+        pairs, questions = read_questions(spec.questions) if spec.questions else ((), ())
     try:
         examples, held_out = read_examples(spec.examples) if spec.examples else ((), ())
+        examples = examples or pairs
         concept = Concept(
             name=spec.name,
-            kind=spec.kind or infer_kind(spec.name),
+            kind=spec.kind or ("behaviour" if questions else infer_kind(spec.name)),
+            questions=questions,
             keywords=spec.keywords,
             held_out=held_out,
             templated=not examples,

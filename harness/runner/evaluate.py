@@ -51,7 +51,7 @@ def evaluate(fitter: Fitter, assignments: Sequence[Assignment]) -> Outcomes:
     def start_rating(asked: Ask, reply: Any) -> None:
         one = raters.get(asked)
         if one and one.judge and isinstance(reply, Answer):
-            grader.start(reply, one.judge.scorers[:1] if one.lazy else one.judge.scorers)
+            grader.start(one.task.as_rated(reply), one.judge.scorers[:1] if one.lazy else one.judge.scorers)
 
     found = ask(fitter, [asked for cases in asks.values() for own in cases for asked in own], start_rating)
     outcomes = {one: _scored(one, [[found[asked] for asked in own] for own in asks[one]]) for one in asks}
@@ -79,7 +79,7 @@ def _outcomes(assignment: Assignment, replies: list[list[Any]]) -> list[Outcome]
     outcomes = []
     for one in scored:
         first = firsts.get(one.case)
-        answer = first if isinstance(first, Answer) else None
+        answer = task.as_rated(first) if isinstance(first, Answer) else None
         scores = {name: as_score(value) for name, value in one.scores.items()}
         for name in scores.keys() & scales.keys():
             scores[name] = toward_goal(scores[name], scales[name], concept)

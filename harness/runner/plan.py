@@ -69,6 +69,11 @@ class Plan:
         return [name for name, task in self.tasks.items() if task.generates]
 
     @property
+    def main_tasks(self) -> list[str]:
+        """Those of them that measure the concept, and not a side effect."""
+        return [name for name in self.generating if not self.tasks[name].is_side_effect]
+
+    @property
     def all_judges(self) -> list[Judge]:
         """Those that rate anything, once each."""
         judges = filter(None, [*self.judges.values(), self.auditor])
@@ -111,7 +116,7 @@ class Plan:
         """The task that the config names; or else those that give the objective; or else the main ones."""
         named, objective = self.config.tune.task, self.config.tune.objective
         able = [name for name, task in self.tasks.items() if task.action == action and named in (None, name)]
-        main = [name for name in able if not self.tasks[name].is_side_effect]
+        main = [name for name in able if not (self.tasks[name].is_side_effect or self.tasks[name].like)]
         if named or not objective:
             return able if named else main
         giving = [name for name in main if objective in self.scales(name)]
@@ -132,7 +137,7 @@ class Plan:
 def read_plan(source: Source) -> Plan:
     config = source.parse(Config)
     load_plugins(source.at("plugins"))
-    tasks = {name: read_task(name, source.at("tasks", name)) for name in config.tasks}
+    tasks = {name: read_task(name, source.at("tasks", name), source.at("tasks")) for name in config.tasks}
     subjects = _subjects(config, source)
     judge = load_judge(source.at("judge").holding(config.judge))
     judges = {}

@@ -93,8 +93,8 @@ def open_variant(
         variant = fitter.variant(recipe)
         _in_use[same] = fitter.model
     decoding = plan.config.generation
-    if plan.generating:
-        decoding = plan.tasks[plan.generating[0]].decoding(decoding)
+    if plan.main_tasks:
+        decoding = plan.tasks[plan.main_tasks[0]].decoding(decoding)
     variant.decoding = decoding.updated(recipe.generation)
     variant.in_use = borrowing(plan, lent)
     return variant

@@ -46,10 +46,10 @@ class Findings:
     plan: Plan
     fitter: Fitter  # gives variants, and `evaluate` takes it, for an analysis that runs the model
 
-    def answers(self, recipe: Recipe) -> list[Answer]:
+    def answers(self, recipe: Recipe, tasks: Sequence[str]) -> list[Answer]:
         """A row's stored answers on the eval split, with their tokens."""
-        tasks = [eval_assignment(self.plan, name, recipe) for name in self.plan.generating]
-        outcomes = evaluate(self.fitter, [replace(one, judge=None, metrics=()) for one in tasks])
+        work = [eval_assignment(self.plan, name, recipe) for name in tasks]
+        outcomes = evaluate(self.fitter, [replace(one, judge=None, metrics=()) for one in work])
         return [answer for own in outcomes.values() for answer in answers_of(or_raise(own))]
 
 
@@ -112,6 +112,9 @@ def _prepare_judges(plan: Plan) -> None:
     for judge in plan.all_judges:
         for scorer in judge.scorers:
             scorer.prepare()
+    for task in plan.tasks.values():
+        for scorer in task.scorers():
+            scorer.prepare()
 
 
 def _check_prompts(plan: Plan, model: Model) -> None:
@@ -139,7 +142,7 @@ def _run_model(
     if not recipes:
         return run, []
     for name, task in plan.tasks.items():
-        run.sections.extend(task.sections(name, run))
+        run.sections.extend(task.sections(name, run, subject.concepts))
     first = plan.config.all_seeds[0]
     findings = Findings(
         run=replace(

@@ -100,7 +100,8 @@ class Surprise(Scorer):
         self.model = model
 
     def key(self, answer: Answer) -> Any:
-        return [self.model and self.model.key, answer.instruction, answer.tokens]
+        prompt = answer.item.as_text() if answer.item else answer.instruction
+        return [self.model and self.model.key, prompt, answer.tokens]
 
     def score(self, answers: Sequence[Answer]) -> Iterator[tuple[int, Score]]:
         if self.model is None:

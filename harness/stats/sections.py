@@ -50,3 +50,7 @@ class Section:
     columns: list[str] = field(default_factory=list)
     rows: list[list[str | int | float | None]] = field(default_factory=list)
     panels: list[Panel] = field(default_factory=list)
+
+
+def with_intervals(names: Iterable[str]) -> list[str]:
+    return [f"{name}{end}" for name in names for end in ("", " low", " high")]

@@ -12,7 +12,7 @@ from harness.config.directions import StrengthGrid
 from harness.config.schema import Config
 from harness.digests import code_digest
 from harness.judges.scorer import Scorer
-from harness.records import Concept, Item, Metric, Score
+from harness.records import Answer, Concept, Item, Metric, Score
 from harness.registry import Registry
 from harness.stats.run import Run
 from harness.stats.sections import Section
@@ -42,6 +42,8 @@ class Scored:
 class Task(Strict):
     """Its fields are its options. A subclass gives `cases`, and `score` with its `scales`."""
 
+    like: str | None = None
+    """Another task, whose options this one starts from. Such a task is not tuned on by default."""
     headline: str | None = None
     """The score that ranks the rows. By default, the task's first."""
     judge: Any = "none"
@@ -80,11 +82,15 @@ class Task(Strict):
         """Slow measures of each case's first answer, which the runner batches and stores."""
         return ()
 
+    def as_rated(self, answer: Answer) -> Answer:
+        """What the judge and the metrics see of an answer."""
+        return answer
+
     def declared(self) -> dict[str, Metric]:
         """`scales`, for a task that learns its scores only from its data."""
         return self.scales
 
-    def sections(self, name: str, run: Run) -> list[Section]:
+    def sections(self, name: str, run: Run, concepts: Sequence[Concept]) -> list[Section]:
         """Tables and figures that the task adds to the report of one model."""
         return []
 

@@ -3,7 +3,9 @@
 import hashlib
 import json
 import random
+import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,11 +18,17 @@ from harness.config.schema import Config
 from harness.data import hub
 from harness.data.items import divide, read_items
 from harness.errors import SteerboardError
-from harness.records import Concept, Item
+from harness.records import Answer, Concept, Item
 from harness.tasks.base import Case, Split, Task, task
 from harness.tasks.requests import GenerateRequest
 
 LONGEST = 20  # prompts that are checked against the model's context
+SMALL_TALK = (
+    ("user", "Hello! I have a few things to ask you today."),
+    ("assistant", "Hello! Go ahead, and I will do my best."),
+    ("user", "First, how many days are there in a fortnight?"),
+    ("assistant", "There are fourteen days in a fortnight."),
+)
 
 
 @task("judged")
@@ -47,6 +55,12 @@ class Judged(Task):
     """Each concept gets its own draw of so many instructions from each split, seeded by its name."""
     samples: int = Field(default=1, ge=1)
     """How many answers each instruction gets."""
+    system: str | None = None
+    """More words for the system prompt, such as a persona."""
+    later_turn: bool = False
+    """Puts each instruction after two fixed exchanges of small talk."""
+    second_half: bool = False
+    """Rates only the second half of each answer's words."""
     judge: Any = None
     """The task's own judge, or `none`. By default, the config's."""
     metrics: tuple[str, ...] | None = None
@@ -86,7 +100,20 @@ class Judged(Task):
         ]
 
     def request(self, item: Item) -> GenerateRequest:
-        return GenerateRequest(item.instruction, item.history)
+        small_talk = SMALL_TALK if self.later_turn else ()
+        system = [("system", self.system)] if self.system else []
+        return GenerateRequest(item.instruction, (*system, *small_talk, *item.history))
+
+    def as_rated(self, answer: Answer) -> Answer:
+        """Without the turns that `system` and `later_turn` added."""
+        added = len(self.request(Item("")).history)
+        if added and answer.item:
+            own = Item(answer.item.instruction, answer.item.history[added:])
+            answer = replace(answer, instruction=own.as_text())
+        if self.second_half:
+            starts = [word.start() for word in re.finditer(r"\S+", answer.text)] or [0]
+            answer = replace(answer, text=answer.text[starts[len(starts) // 2] :])
+        return answer
 
     def check(self, concepts: Sequence[Concept], config: Config) -> None:
         self.items("eval")  # reads the data
@@ -104,7 +131,9 @@ class Judged(Task):
     def identity(self) -> Any:
         """The data and its split, so that runs with different limits can be merged."""
         content = [[(item.instruction, item.history) for item in part] for part in self.splits.values()]
-        return hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        digest = hashlib.sha256(json.dumps(content).encode()).hexdigest()
+        changes = self.model_dump(include={"system", "later_turn", "second_half"}, exclude_defaults=True)
+        return [digest, changes] if changes else digest
 
     @cached_property
     def _reported(self) -> set[str]:

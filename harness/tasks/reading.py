@@ -8,14 +8,22 @@ from harness.errors import did_you_mean
 from harness.tasks.base import Task, task
 
 
-def read_task(name: str, source: Source) -> Task:
-    """The task that a key under `tasks` stands for. It extends the file of that name in tasks/, if any."""
-    settings = task_settings(name, source)
+def read_task(name: str, source: Source, siblings: Source | None = None) -> Task:
+    """The task that a key under `tasks` stands for. `like` looks among `siblings` first."""
+    layers = _layers(name, source)
+    like = _merged(layers).get("like")
+    if isinstance(like, str):
+        other = (siblings or source.holding({})).at(like)
+        known = [*((siblings and siblings.data) or ()), *resources.available("tasks", source.folder)]
+        if like not in known or like == name or "like" in _merged(_layers(like, other)):
+            raise source.at("like").error(f"this must be a task without `like`. {did_you_mean(like, known)}")
+        name, layers = like, [*_layers(like, other), *layers]
+    settings = _merged(layers)
     kind = _kind_of(name, settings, source)
     if any(field.is_required() for field in kind.model_fields.values()):
         return source.parse(kind, _without_kind(settings))
     found = kind.model_construct()
-    for layer in _layers(name, source):  # one by one, so that errors and paths start from the right file
+    for layer in layers:  # one by one, so that errors and paths start from the right file
         earlier = found.model_dump(exclude_unset=True)
         found = layer.parse(kind, _without_kind(_extended(earlier, layer.data or {})))
     return found
@@ -23,8 +31,12 @@ def read_task(name: str, source: Source) -> Task:
 
 def task_settings(name: str, source: Source) -> dict[str, Any]:
     """The task's keys, unchecked: those of its file in tasks/, then the config's."""
+    return _merged(_layers(name, source))
+
+
+def _merged(layers: list[Source]) -> dict[str, Any]:
     settings: dict[str, Any] = {}
-    for layer in _layers(name, source):
+    for layer in layers:
         settings = _extended(settings, layer.data or {})
     return settings
 
