@@ -1,4 +1,6 @@
 import ast
+from collections import Counter
+from graphlib import TopologicalSorter
 from pathlib import Path
 
 import pytest
@@ -33,3 +35,29 @@ def test_imports_run_one_way(part):
 def test_every_file_has_its_place():
     placed = {file for part in (*ORDER, "__init__", "starter") for file in files_of(part)}
     assert set(PACKAGE.rglob("*.py")) == placed
+
+
+def test_no_files_import_each_other_in_a_circle():
+    """Imports for annotations and those inside functions count too. A package may import its own files."""
+    names = {
+        ".".join(file.relative_to(PACKAGE.parent).with_suffix("").parts): file
+        for file in PACKAGE.rglob("*.py")
+    }
+    names = {name.removesuffix(".__init__"): file for name, file in names.items()}
+    graph = {name: set() for name in names}
+    for name, file in names.items():
+        for node in ast.walk(ast.parse(file.read_text(encoding="utf-8"))):
+            for alias in node.names if isinstance(node, ast.ImportFrom) else ():
+                whole = f"{node.module}.{alias.name}"
+                graph[name] |= {whole if whole in names else node.module} & names.keys() - {name}
+    assert len(list(TopologicalSorter(graph).static_order())) == len(names)
+
+
+def test_one_name_has_one_meaning():
+    classes = [
+        node.name
+        for file in PACKAGE.rglob("*.py")
+        for node in ast.parse(file.read_text(encoding="utf-8")).body
+        if isinstance(node, ast.ClassDef) and not node.name.startswith("_")
+    ]
+    assert [name for name, count in Counter(classes).items() if count > 1] == []

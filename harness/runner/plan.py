@@ -70,8 +70,9 @@ class Plan:
 
     @property
     def main_tasks(self) -> list[str]:
-        """Those of them that measure the concept, and not a side effect."""
-        return [name for name in self.generating if not self.tasks[name].is_side_effect]
+        """Those of them that measure the concept, and not a side effect. Those with `like` come last."""
+        names = [name for name in self.generating if not self.tasks[name].is_side_effect]
+        return sorted(names, key=lambda name: bool(self.tasks[name].like))
 
     @property
     def all_judges(self) -> list[Judge]:
