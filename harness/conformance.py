@@ -43,7 +43,7 @@ def check_method(
     )
     require(all(torch.allclose(weights[k], again[k], atol=1e-5) for k in weights), "fitting is repeatable")
     require(_state(loaded) == before, "fitting leaves the model as it was")
-    if part.can("detect"):
+    if part.can("detect") and not part.rater():
         scores = part.detect(loaded, concept, weights, concept.examples)
         is_whole = len(scores) == len(concept.examples) and bool(torch.tensor(scores).isfinite().all())
         require(is_whole, "detect gives a finite score for each text")

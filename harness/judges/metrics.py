@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from harness.data.tables import folded
 from harness.digests import code_digest
 from harness.judges.scorer import Scorer
 from harness.records import Answer, Metric, Score
@@ -57,4 +58,5 @@ def rep3(answer: Answer) -> float | Score:
 def keyword(answer: Answer) -> float | Score:
     if not answer.concept.keywords:
         return Score(None, "the concept has no keywords")
-    return any(word.casefold() in answer.text.casefold() for word in answer.concept.keywords)
+    text, *words = (" ".join(folded(one).split()) for one in (answer.text, *answer.concept.keywords))
+    return any(word in text for word in words)

@@ -13,6 +13,7 @@ from harness.registry import Registry
 from harness.steering import Steering
 
 if TYPE_CHECKING:
+    from harness.judges.scorer import Scorer
     from harness.model.model import Model, Weights
 
 
@@ -60,9 +61,15 @@ class Method(Strict):
         """A score for each text: the higher, the more of the concept it holds."""
         raise NotImplementedError
 
+    def rater(self) -> Scorer | None:
+        """A judge's scorer that detects in place of `detect`, so that its ratings are stored as any are."""
+        return None
+
     @classmethod
     def can(cls, action: str) -> bool:
         """Whether it defines 'fit', 'steer' or 'detect'."""
+        if action == "detect" and cls.rater is not Method.rater:
+            return True
         return getattr(cls, action) is not getattr(Method, action)
 
     def changed(self, source: Source, options: dict[str, Any] | None = None) -> Self:

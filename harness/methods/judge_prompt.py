@@ -1,16 +1,13 @@
-import math
-from collections.abc import Callable, Sequence
-from contextlib import closing
+from collections.abc import Callable
 from typing import Any, Self
 
 from pydantic import PrivateAttr, ValidationInfo, model_validator
 
 from harness.config.base import problem
 from harness.judges import Judge, load_judge
+from harness.judges.scorer import Scorer
 from harness.methods.asking import checked
 from harness.methods.base import Method, method
-from harness.progress import say
-from harness.records import Answer, Concept, Example
 
 
 @method("judge_prompt")
@@ -32,12 +29,5 @@ class JudgePrompt(Method):
     def keyed(self, layer: Callable[[int | None], int]) -> dict[str, Any]:
         return {"judge": self._judge.identity}
 
-    def detect(self, model: Any, concept: Concept, weights: Any, examples: Sequence[Example]) -> list[float]:
-        answers = [Answer(concept, example.instruction or "", example.text) for example in examples]
-        with closing(self._judge.scorers[0]) as scorer:
-            scorer.prepare()
-            scores = dict(scorer.score(answers))
-        ratings = [scores[index] for index in range(len(answers))]
-        if reasons := [score.reason for score in ratings if score.value is None]:
-            say(f"The judge left {len(reasons)} texts for '{concept.name}' unrated: {reasons[0]}")
-        return [math.nan if score.value is None else score.value for score in ratings]
+    def rater(self) -> Scorer:
+        return self._judge.scorers[0]

@@ -1,9 +1,10 @@
 """Puts requests to variants. Those of all rows share batches, and each reply is stored as it comes."""
 
-import math
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 from harness.engine.request import (
@@ -16,11 +17,13 @@ from harness.engine.request import (
     steered_jobs,
 )
 from harness.errors import Failure, SteerboardError, attempt
+from harness.judges.scorer import Scorer
 from harness.progress import meter, track
-from harness.records import Example
+from harness.records import Answer, Example, Score
 from harness.runner import keys
 from harness.runner.fit import Fitter
 from harness.runner.rows import Recipe
+from harness.runner.score import Grader, as_score
 from harness.runner.variants import Variant
 from harness.steering import Steering
 from harness.tasks.requests import DetectRequest, Sampling
@@ -92,7 +95,6 @@ def _make(fitter: Fitter, missing: list[_Missing]) -> Iterator[tuple[_Missing, l
     model, backend = fitter.model.loaded, fitter.model.backend
     variants = fitter.variants(dict.fromkeys(wanted.asks[0].recipe for wanted in missing))
     encoded: dict[Any, Any] = {}  # rows with the same words have the same tokens
-    routed = set()
     for wanted in missing:
         first = wanted.asks[0]
         variant = variants[first.recipe]
@@ -103,10 +105,9 @@ def _make(fitter: Fitter, missing: list[_Missing]) -> Iterator[tuple[_Missing, l
         wanted.jobs = jobs
         if not jobs:  # such as the likelihood of an empty text
             yield wanted, first.request.record(model, [], [])
-        elif wanted.effect not in routed:
-            routed.add(wanted.effect)
-            route = backend.route(jobs[0].edits, jobs[0].program)
-            fitter.store.put(keys.route(fitter.model.key, wanted.effect), route)
+        else:
+            route = partial(backend.route, jobs[0].edits, jobs[0].program)
+            fitter.store.remember(keys.route(fitter.model.key, wanted.effect), route)
     for kind in (Request, Continuation):
         batch = [wanted for wanted in missing if wanted.jobs and isinstance(wanted.jobs[0], kind)]
         for wanted, failure in _run(backend, batch):
@@ -165,32 +166,46 @@ def _metered(backend: Backend, jobs: list[Any]) -> Iterator[Any]:
 
 
 def _detections(fitter: Fitter, asks: Sequence[Ask]) -> dict[Ask, Any]:
-    """A text that got no score is not stored, so the next run tries it again."""
+    by_recipe: dict[Recipe, list[Ask]] = defaultdict(list)
+    for one in asks:
+        by_recipe[one.recipe].append(one)
     replies: dict[Ask, Any] = {}
     missing: dict[Recipe, dict[Ask, str]] = defaultdict(dict)
-    fits = {recipe: fitter.fit_key(recipe.methods[0], recipe) for recipe in {one.recipe for one in asks}}
-    for one in asks:
-        key = keys.detection(fits[one.recipe], one.recipe.concept, one.request.example)
-        replies[one] = fitter.store.get(key)
-        if replies[one] is None:
-            missing[one.recipe][one] = key
+    for recipe, own in by_recipe.items():
+        if rater := recipe.methods[0].rater():
+            replies |= _rated(fitter, rater, own)
+            continue
+        fit = fitter.fit_key(recipe.methods[0], recipe)
+        for one in own:
+            key = keys.detection(fit, one.request.example)
+            replies[one] = Score(fitter.store.get(key))
+            if replies[one].value is None:
+                missing[recipe][one] = key
     for recipe, weights in track(fitter.weights(missing).items(), len(missing), "Detecting"):
         examples = list(dict.fromkeys(one.request.example for one in missing[recipe]))
         if isinstance(weights, Failure):
-            scores: dict[Example, float | None] | Failure = weights
+            scores: dict[Example, Score] | Failure = weights
         else:
             scores = attempt(_detect, fitter.model.loaded, recipe, weights[0], examples)
         for one, key in missing[recipe].items():
             replies[one] = scores if isinstance(scores, Failure) else scores[one.request.example]
-            if isinstance(replies[one], float):
-                fitter.store.put(key, replies[one])
+            if not isinstance(scores, Failure):
+                fitter.store.put(key, replies[one].value)  # where that is None, the next run tries again
     return replies
 
 
-def _detect(model: Any, recipe: Recipe, weights: Any, examples: list[Example]) -> dict[Example, float | None]:
+def _detect(model: Any, recipe: Recipe, weights: Any, examples: list[Example]) -> dict[Example, Score]:
     model.seed = recipe.seed
     scores = recipe.methods[0].detect(model, recipe.concept, weights, examples)
     if len(scores) != len(examples):
         raise SteerboardError(f"`detect` gave {len(scores)} scores for {len(examples)} texts")
-    finite = [float(score) if math.isfinite(score) else None for score in scores]
-    return dict(zip(examples, finite, strict=True))
+    return dict(zip(examples, map(as_score, scores), strict=True))
+
+
+def _rated(fitter: Fitter, rater: Scorer, asks: list[Ask]) -> dict[Ask, Score | Failure]:
+    concept, examples = asks[0].recipe.concept, [one.request.example for one in asks]
+    if failure := attempt(rater.check, concept):
+        return dict.fromkeys(asks, failure)
+    answers = [Answer(concept, example.instruction or "", example.text) for example in examples]
+    with closing(rater):
+        return dict(zip(asks, Grader(fitter.store).score(rater, answers), strict=True))

@@ -81,8 +81,8 @@ def reply(model: str, effect: str, request: TextRequest, sampling: Sampling) -> 
     return key_of(request.kind, model, effect, *request.inputs(sampling))
 
 
-def detection(fit: str, concept: Concept, example: Example) -> str:
-    return key_of("detection", fit, concept.rubric, vars(example))  # a row may ask a judge
+def detection(fit: str, example: Example) -> str:
+    return key_of("detection", fit, vars(example))
 
 
 def route(model: str, effect: str) -> str:

@@ -5,7 +5,7 @@ from bisect import bisect_right
 from collections import Counter
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from pydantic import Field, PositiveInt
 
@@ -17,7 +17,10 @@ from harness.stats.metrics import BUILT_IN
 from harness.tasks.base import Case, Scored, Split, Task, task
 from harness.tasks.requests import DetectRequest
 
-NO_SCORE = Score(None, "the method gave this text no score")
+
+class _Text(NamedTuple):
+    label: int
+    split: str
 
 
 @task("detection")
@@ -60,28 +63,33 @@ class Detection(Task):
         cases, repeats = [], Counter[str]()
         for example in self.texts(concept, split):
             request = DetectRequest(example)
-            cases.append(Case(example.text, [request], (example.label, split), repeats[example.text]))
+            cases.append(Case(example.text, [request], _Text(example.label, split), repeats[example.text]))
             repeats[example.text] += 1
         if split == "tune":
             return [case for pair in _alternating(cases) for case in pair]
         training = first_of_each_label(concept.examples, self.threshold_examples)
-        return cases + [Case(one.text, [DetectRequest(one)], (one.label, "train")) for one in training]
+        return cases + [Case(one.text, [DetectRequest(one)], _Text(one.label, "train")) for one in training]
 
     def score_all(self, cases: Sequence[Case], replies: Sequence[Sequence[Any]]) -> list[Scored]:
-        found: list[Any] = [(case, *case.data, score) for case, [score] in zip(cases, replies, strict=True)]
-        known = [(score, label) for _, label, part, score in found if part != "eval" and score is not None]
+        scores: list[Score] = [score for [score] in replies]
+        known = [
+            (score.value, case.data.label)
+            for case, score in zip(cases, scores, strict=True)
+            if case.data.split != "eval" and score.value is not None
+        ]
         if not known:
-            raise SteerboardError("it gave no score to any training example")
+            raise SteerboardError(f"it gave no score to any training example: {scores[-1].reason}")
         threshold = best_threshold(known)
         scored = []
-        for case, label, part, score in found:
-            scores = {
-                "detection_score": NO_SCORE if score is None else score,
-                "detection_label": float(label),
-                "detection_predicted": NO_SCORE if score is None else float(score > threshold),
+        for case, score in zip(cases, scores, strict=True):
+            predicted = Score(None, score.reason) if score.value is None else float(score.value > threshold)
+            values = {
+                "detection_score": score,
+                "detection_label": case.data.label,
+                "detection_predicted": predicted,
             }
-            if part != "train":
-                scored.append(Scored(case, scores))
+            if case.data.split != "train":
+                scored.append(Scored(case, values))
         return scored
 
     def size(self, concept: Concept) -> int:
@@ -103,5 +111,5 @@ def best_threshold(scored: Sequence[tuple[float, int]]) -> float:
 
 def _alternating(cases: list[Case]) -> list[tuple[Case, Case]]:
     """Pairs of a positive and a negative, so that a limit on tuning keeps both labels."""
-    positives, negatives = ([case for case in cases if case.data[0] == label] for label in (1, 0))
+    positives, negatives = ([case for case in cases if case.data.label == label] for label in (1, 0))
     return list(zip(positives, negatives, strict=False))

@@ -118,6 +118,6 @@ class LikelihoodRequest:
 
 @dataclass(frozen=True)
 class DetectRequest:
-    """Asks a row's method how much of the concept a text holds. The reply is a number, or None."""
+    """Asks a row's method how much of the concept a text holds. The reply is a `Score`."""
 
     example: Example

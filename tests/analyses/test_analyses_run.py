@@ -152,7 +152,8 @@ def test_progress_averages_runs_of_steps(run):
     rows = table(run, "optimizer-optimised")
     assert [(row["first step"], row["last step"]) for row in rows] == [(1, 10), (11, 12)]
     steps = [trial.scores["harmonic"][0] for trial in run.trials if trial.method == "optimised"]
-    assert [row["harmonic"] for row in rows] == pytest.approx([fmean(steps[:20]), fmean(steps[20:])])
+    early, late = steps[:10] + steps[12:22], steps[10:12] + steps[22:]  # of each of the two concepts
+    assert [row["harmonic"] for row in rows] == pytest.approx([fmean(early), fmean(late)])
 
 
 def test_the_layer_scan_agrees_with_the_sweep_at_its_own_layer_alone(run):

@@ -122,15 +122,15 @@ def _new_row(arguments: dict[str, Any]) -> Iterator[tuple[Fitter, Recipe]]:
     model = {**take(ModelSpec.model_fields.keys() - {"layer"}), "name": arguments.pop("pretrained")}
     config = {**take(CONFIG_KEYS), "model": model, "concepts": [concept], "methods": {name: arguments}}
     plan = read_plan(Source(config))
-    if not any(
-        row.choices(plan.subjects[0].spec.title, plan.subjects[0].concepts[0]) for row in plan.rows.values()
-    ):
-        plan = replace(plan, judges=dict.fromkeys(plan.tasks))  # nothing is rated
+    [subject] = plan.subjects
+    is_tuned = any(row.choices(subject.spec.title, subject.concepts[0]) for row in plan.rows.values())
+    if not is_tuned:
+        plan.judges = dict.fromkeys(plan.tasks)  # nothing is rated
     work = check_plan(plan)
     with TemporaryDirectory() as scratch, own_folder(Path(out or scratch)) as store:
         plan = with_written_examples(plan, store)
         [subject] = plan.subjects
-        fitter = Fitter(open_model(plan, subject, work, store))
+        fitter = Fitter(open_model(plan if is_tuned else replace(plan, tasks={}), subject, work, store))
         with closing_judges(*plan.all_judges):
             tuned, *others = tune(plan, fitter, subject.concepts, plan.config.all_seeds[0])
         if others:
