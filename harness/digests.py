@@ -3,6 +3,7 @@
 import ast
 import hashlib
 import inspect
+import re
 import sys
 import uuid
 from collections.abc import Iterator
@@ -15,11 +16,17 @@ PACKAGE = Path(__file__).resolve().parent
 # tests, and the rest does not compute.
 SHARED = ("harness.methods", "harness.model", "harness.steering")
 FOREIGN = ("builtins", "abc", "typing", "pydantic", "harness.config")
+EVERY_FIELD = "*"
+_TAKES_APART = re.compile(rb"(vars|asdict|astuple|getattr)\([\w.]*concept\b|concept\.__dict__")
 
 
 class Code(NamedTuple):
     digest: str
     names: frozenset[str]  # every identifier and attribute in it
+
+    def may_read(self, field: str) -> bool:
+        """Whether it names a concept's field, or takes a concept apart without naming any."""
+        return field in self.names or EVERY_FIELD in self.names
 
 
 class _File(NamedTuple):
@@ -38,7 +45,7 @@ def code_of(entry: Any) -> Code:
         file = getattr(inspect.getmodule(part), "__file__", None)
         if not (file and Path(file).is_file()):
             # Code from a notebook has no file to compare, so nothing that it stored is trusted again.
-            return Code(uuid.uuid4().hex, frozenset())
+            return Code(uuid.uuid4().hex, frozenset([EVERY_FIELD]))
         files |= closure(Path(file).resolve(), part.__module__)
     digest = hashlib.sha256(repr([entry.__qualname__, sorted(f.digest for f in files.values())]).encode())
     return Code(digest.hexdigest(), frozenset().union(*(file.names for file in files.values())))
@@ -92,7 +99,8 @@ def _is_users(package: str, root: Path, module: str) -> bool:
 @cache
 def _parse(content: bytes) -> _File:
     tree = ast.parse(content)
-    names, imports = set(), []
+    names = {EVERY_FIELD} if _TAKES_APART.search(content) else set()
+    imports = []
     for node in ast.walk(tree):
         if isinstance(body := getattr(node, "body", None), list):
             body[:] = [line for line in body if not _is_docstring(line)]

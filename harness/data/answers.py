@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from harness.data.items import same_text
-from harness.data.tables import Row, folded, read_table
+from harness.data.tables import TableRow, folded, read_table
 from harness.errors import SteerboardError
 from harness.records import Goal
 
@@ -34,7 +34,7 @@ def read_answers(path: Path) -> list[GivenAnswer]:
         raise SteerboardError(f"{path}: the column 'answer' is empty in every row")
     spellings: dict[tuple[str, str], str] = {}
 
-    def name(row: Row, column: str, may_be_empty: bool = False) -> str:
+    def name(row: TableRow, column: str, may_be_empty: bool = False) -> str:
         """As first spelled, so that a stray capital or space does not make a second method or concept."""
         text = " ".join(row.text(column, may_be_empty).split())
         return spellings.setdefault((column, folded(text)), text)
@@ -71,7 +71,7 @@ def read_answers(path: Path) -> list[GivenAnswer]:
     return answers
 
 
-def _is_answer(row: Row) -> bool:
+def _is_answer(row: TableRow) -> bool:
     """A run's samples.jsonl also has lines for detection and lm-eval, with scores of their own."""
     is_from_a_run = all(isinstance(row.get(column), dict) for column in ("scores", "unscored"))
     return not is_from_a_run or bool(row.get("finish_reason")) or "rep3" in row["scores"]
@@ -81,7 +81,7 @@ def _canonical(text: str) -> str:
     return " ".join(unicodedata.normalize("NFC", text).split())
 
 
-def _keywords(row: Row) -> list[str]:
+def _keywords(row: TableRow) -> list[str]:
     """From a list, or from one cell: `a, b`, `a; b`, or a list as pandas writes it."""
     words = row.get("keywords", "")
     if isinstance(words, str):

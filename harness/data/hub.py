@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from harness.data import formats
-from harness.data.tables import SUFFIXES, Columns, Row
+from harness.data.tables import SUFFIXES, Columns, TableRow
 from harness.errors import SteerboardError
 
 FILE = re.compile(r"hf://datasets/(?P<repo_id>[^/@]+/[^/@]+)/(?P<filename>.+)")
@@ -49,7 +49,7 @@ def download_folder(name: str, pattern: str) -> Path:
 
 def read_dataset(
     name: str, columns: Columns, subset: str | None, split: str, revision: str | None
-) -> list[Row]:
+) -> list[TableRow]:
     from datasets import load_dataset
 
     with _explained(name):

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from harness.data import hub
-from harness.data.tables import Columns, Row, folded, plain, read_table
+from harness.data.tables import Columns, TableRow, folded, plain, read_table
 from harness.records import Item
 
 ROLES = ("system", "user", "assistant")
@@ -29,7 +29,7 @@ def read_items(
     return [item_of(row, column) for row in rows]
 
 
-def item_of(row: Row, column: str) -> Item:
+def item_of(row: TableRow, column: str) -> Item:
     """A row's instruction or conversation. With both, the conversation comes before the instruction."""
     is_conversation = column == "messages" or isinstance(row.get(column), list)
     turns = _turns(row, column if is_conversation else "messages")
@@ -51,7 +51,7 @@ def _with_input(instruction: str, given: str) -> str:
     return f"{instruction.rstrip()}\n\n{given}"
 
 
-def _turns(row: Row, column: str) -> tuple[tuple[str, str], ...]:
+def _turns(row: TableRow, column: str) -> tuple[tuple[str, str], ...]:
     messages = row.get(column) or []
     try:
         messages = json.loads(messages) if isinstance(messages, str) else messages  # a CSV cell

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from harness.data.items import same_text
-from harness.data.tables import Row, read_table
+from harness.data.tables import TableRow, read_table
 from harness.errors import SteerboardError
 from harness.records import Example, Question
 
@@ -43,7 +43,7 @@ def read_questions(path: Path) -> tuple[tuple[Example, ...], tuple[Question, ...
     return tuple(examples), tuple(questions)
 
 
-def _caa(row: Row) -> tuple[str, str, str]:
+def _caa(row: TableRow) -> tuple[str, str, str]:
     if isinstance(row.get(OTHER), list):
         if len(row[OTHER]) != 1:
             raise row.error(f"a question must have two answers, and this has {len(row[OTHER]) + 1}")
@@ -51,7 +51,7 @@ def _caa(row: Row) -> tuple[str, str, str]:
     return row.text("question"), row.text(MATCHING), row.text(OTHER)
 
 
-def _steering_bench(row: Row) -> tuple[str, str, str]:
+def _steering_bench(row: TableRow) -> tuple[str, str, str]:
     def field(side: str, name: str) -> str:
         part: Any = row.get(side)
         if not (isinstance(part, dict) and isinstance(part.get(name), str) and part[name].strip()):

@@ -20,7 +20,7 @@ _STRAIGHT_QUOTES = str.maketrans("\u2018\u2019\u201c\u201d", "''\"\"")
 Required = Sequence[str | tuple[str, ...]]  # of a tuple of names, any one will do
 
 
-class Row(dict[str, Any]):
+class TableRow(dict[str, Any]):
     """Cells by column: text, or a list or mapping where the format has them. It knows where it stands."""
 
     place: str
@@ -61,7 +61,7 @@ def _word(cell: str) -> str:
     return re.sub(r"^(\d+)(\.0+)?(e\+0+)?$", r"\1", folded(cell).strip())
 
 
-def read_table(path: Path, required: Required, optional: Sequence[str] = ()) -> list[Row]:
+def read_table(path: Path, required: Required, optional: Sequence[str] = ()) -> list[TableRow]:
     """The rows of a file. An optional column that the file lacks is absent from them; an empty cell is ''."""
     if not path.is_file():
         raise SteerboardError(resources.missing(path))
@@ -122,7 +122,7 @@ class Columns:
     def _missing(self, present: Any) -> list[str]:
         return [names[0] for names in self.required if not any(name in present for name in names)]
 
-    def select(self, name: object, records: formats.Records) -> list[Row]:
+    def select(self, name: object, records: formats.Records) -> list[TableRow]:
         rows = []
         for row in self._rows(records):
             rows.append(row)
@@ -131,9 +131,9 @@ class Columns:
             raise SteerboardError(f"{name}: there are no rows")
         return rows
 
-    def _rows(self, records: formats.Records) -> Iterator[Row]:
+    def _rows(self, records: formats.Records) -> Iterator[TableRow]:
         for place, record in records:
-            row = Row()
+            row = TableRow()
             row.place = place
             if record in ("", None, {}):
                 continue
@@ -155,7 +155,7 @@ class Columns:
             yield row
 
 
-def _text(row: Row, value: Any) -> str:
+def _text(row: TableRow, value: Any) -> str:
     try:
         text = value.decode() if isinstance(value, bytes) else formats.cell_text(value)
         text.encode()  # JSON can spell half of a surrogate pair, which no tokenizer or database takes

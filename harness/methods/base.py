@@ -26,8 +26,8 @@ class Method(Strict):
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
-        names = cls.steering_options  # a plugin may give any collection, or one name
-        cls.steering_options = frozenset([names] if isinstance(names, str) else names)
+        if names := vars(cls).get("steering_options"):  # a plugin may give any collection, or one name
+            cls.steering_options = frozenset([names] if isinstance(names, str) else names)
 
     @classmethod
     def with_defaults(cls, options: dict[str, Any], grid: StrengthGrid | None) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from harness.errors import did_you_mean
 from harness.judges.metrics import scales
 from harness.records import CRITERIA, MIN_CONCEPTS
 from harness.runner.plan import RATINGS, Plan, Subject, Tuning
-from harness.runner.rows import Recipe, Row, stages, strategy
+from harness.runner.rows import Recipe, RowSpec, stages, strategy
 from harness.tuning.base import Choice, Problem
 
 MAX_ANSWERS = 20_000_000
@@ -20,7 +20,7 @@ class RowWork:
     """What one row needs on one model."""
 
     model: str
-    row: Row
+    row: RowSpec
     examples: list[Recipe] = field(default_factory=list)  # between them, every value that it may take
     tuned: set[str] = field(default_factory=set)
     tune_answers: int = 0
@@ -111,7 +111,7 @@ def _work(plan: Plan, subject: Subject) -> list[RowWork]:
     return list(work.values())
 
 
-def _check_use(plan: Plan, row: Row, recipe: Recipe, owners: dict[tuple[str, str], str]) -> None:
+def _check_use(plan: Plan, row: RowSpec, recipe: Recipe, owners: dict[tuple[str, str], str]) -> None:
     """`owners` holds the first concept that each row's vector or feature was used for."""
     pinned = recipe.methods[0].pinned_to() if row.kind else None
     owner = owners.setdefault((row.name, repr(pinned)), recipe.concept.name)
@@ -142,7 +142,7 @@ def _count(
             work.judge_calls += repeats * size * len(CRITERIA) if plan.judges[name] else 0
 
 
-def _checked_tuning(plan: Plan, row: Row, recipe: Recipe, option: str) -> Tuning:
+def _checked_tuning(plan: Plan, row: RowSpec, recipe: Recipe, option: str) -> Tuning:
     tuning, what = plan.tuning(recipe), f"`{option}` is to be tuned"
     if tuning is None:
         raise row.source.error(

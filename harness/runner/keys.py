@@ -21,7 +21,6 @@ from harness.tasks.requests import Sampling, TextRequest
 
 LAST_RUN = "last run"  # the config and the tuned values of the folder's finished run
 SCORING_FIELDS = ("keywords", "rubric", "questions")  # of a concept; most methods never read them
-WHOLE_READERS = {"vars", "asdict", "astuple", "getattr", "__dict__"}
 
 
 def pinned(sources: Sequence[str], spec: ModelSpec) -> str:
@@ -52,8 +51,7 @@ def fit(
 ) -> str:
     options = {name: value for name, value in part.keyed(layer).items() if name not in part.steering_options}
     code = code_of(type(part))
-    reads_all = not code.names or code.names & WHOLE_READERS
-    unread = tuple(name for name in SCORING_FIELDS if name not in code.names and not reads_all)
+    unread = tuple(name for name in SCORING_FIELDS if not code.may_read(name))
     about = _concept(concept, unread)
     return key_of(code.digest, _by_content(options, store), about, model, layer(None), seed)
 

@@ -16,7 +16,7 @@ from harness.judges import Judge, load_judge, load_writer
 from harness.judges.means import MEANS
 from harness.judges.metrics import scales
 from harness.records import CRITERIA, MIN_CONCEPTS, Concept, Metric
-from harness.runner.rows import Recipe, Row, read_rows
+from harness.runner.rows import Recipe, RowSpec, read_rows
 from harness.stats.metrics import BUILT_IN
 from harness.tasks.base import Case, Task
 from harness.tasks.reading import read_task
@@ -50,7 +50,7 @@ class Plan:
     judge: Judge | None  # the config's
     judges: dict[str, Judge | None]  # each task's
     auditor: Judge | None
-    rows: dict[str, Row] = field(default_factory=dict)
+    rows: dict[str, RowSpec] = field(default_factory=dict)
     _tunings: dict[tuple[Concept, str], Tuning | None] = field(default_factory=dict, init=False)
 
     @property

@@ -43,7 +43,7 @@ class Recipe:
     @property
     def fitted_values(self) -> Values:
         """The tuned values that matter where nothing is steered."""
-        ignored = self.methods[0].steering_options | {"generation"}
+        ignored = {*self.methods[0].steering_options, "generation"}
         return {path: value for path, value in self.values.items() if path.split(".")[0] not in ignored}
 
     def can(self, action: str) -> bool:
@@ -63,7 +63,7 @@ class Recipe:
 
 
 @dataclass(frozen=True)
-class Row:
+class RowSpec:
     name: str
     source: Source
     kind: type[Method] | None  # None where it combines other rows
@@ -158,9 +158,9 @@ def strategy(choices: Mapping[str, Choice]) -> type[Choice]:
     return kinds.pop() if kinds else Sweep
 
 
-def read_rows(source: Source, grid: StrengthGrid | None, shared: dict[str, Any]) -> dict[str, Row]:
+def read_rows(source: Source, grid: StrengthGrid | None, shared: dict[str, Any]) -> dict[str, RowSpec]:
     """`shared` holds keys of the config, which are the defaults of any options with their names."""
-    rows: dict[str, Row] = {}
+    rows: dict[str, RowSpec] = {}
     for name in source.data:
         for row in _expanded(_read_row(name, source.at(name), grid, shared)):
             if rows.setdefault(row.name, row) is not row:
@@ -174,7 +174,7 @@ def read_rows(source: Source, grid: StrengthGrid | None, shared: dict[str, Any])
     return rows
 
 
-def stages(rows: Mapping[str, Row]) -> list[list[Row]]:
+def stages(rows: Mapping[str, RowSpec]) -> list[list[RowSpec]]:
     """The rows in groups, each of which needs only the groups before it."""
     order = TopologicalSorter({name: row.needs for name, row in rows.items()})
     try:
@@ -189,7 +189,7 @@ def stages(rows: Mapping[str, Row]) -> list[list[Row]]:
     return groups
 
 
-def _read_row(name: str, source: Source, grid: StrengthGrid | None, shared: dict[str, Any]) -> Row:
+def _read_row(name: str, source: Source, grid: StrengthGrid | None, shared: dict[str, Any]) -> RowSpec:
     options = dict(source.data or {})
     for key, value in options.items():
         if isinstance(value, dict) and len(value) == 1:  # or {swep: [...]} would be "not a number"
@@ -200,19 +200,19 @@ def _read_row(name: str, source: Source, grid: StrengthGrid | None, shared: dict
         names = options.pop("combine")
         if not isinstance(names, list) or len(set(map(str, names))) < max(2, len(names)):
             raise source.at("combine").error("expected two or more other rows, such as [prompt, diffmean]")
-        return Row(name, source, None, tuple(map(str, names)), options)
+        return RowSpec(name, source, None, tuple(map(str, names)), options)
     try:
         kind = method.find(options.pop("method", name))
         options = kind.with_file_defaults(options, source)
         inherited = {key: value for key, value in shared.items() if key in kind.model_fields}
-        return Row(name, source, kind, (), kind.with_defaults(inherited | options, grid))
+        return RowSpec(name, source, kind, (), kind.with_defaults(inherited | options, grid))
     except SteerboardError as error:
         raise (source.at("method") if "method" in (source.data or {}) else source).error(error) from None
 
 
-def _expanded(row: Row) -> list[Row]:
+def _expanded(row: RowSpec) -> list[RowSpec]:
     """A row for each combination of the values that its options list under `each`."""
-    lists = dict(_each_lists(row.options, (), row.source))
+    lists = dict(sorted(_each_lists(row.options, (), row.source), key=lambda found: _dotted(found[0])))
     if math.prod(map(len, lists.values())) > MAX_POINTS:
         raise row.source.error(f"`each` may make at most {MAX_POINTS:,} rows of one")
     rows = []

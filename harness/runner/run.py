@@ -217,7 +217,7 @@ def _headline(plan: Plan, result: Evaluated) -> str | None:
 
 
 def _settings(recipes: dict[Recipe, Summary | Failure | None]) -> dict[str, dict[str, dict[str, Any]]]:
-    """Row -> concept -> its settings. A value that differs between seeds becomes a list of them all."""
+    """RowSpec -> concept -> its settings. A value that differs between seeds becomes a list of them all."""
     each_seed: dict[tuple[str, str], list[dict[str, Any]]] = defaultdict(list)
     for recipe, summary in recipes.items():
         shown = recipe.settings(summary.settings) if isinstance(summary, Summary) else recipe.fitted_values

@@ -11,7 +11,7 @@ from harness.runner.check import problem_of, tuned_choices
 from harness.runner.evaluate import Assignment, Outcome, evaluate
 from harness.runner.fit import Fitter
 from harness.runner.plan import RATINGS, Plan, Tuning
-from harness.runner.rows import Recipe, Row, stages, strategy
+from harness.runner.rows import Recipe, RowSpec, stages, strategy
 from harness.stats.metrics import AGGREGATES
 from harness.stats.run import Trial
 from harness.tasks.requests import Sampling
@@ -38,7 +38,7 @@ class _Search:
     """A tuner under way."""
 
     result: Tuned
-    row: Row
+    row: RowSpec
     first: Recipe  # at the first value of each choice
     earlier: dict[str, Recipe]  # the concept's rows that this one takes from
     tuning: Tuning
@@ -105,7 +105,7 @@ def trial_of(model: str, attempt: Attempt, assignment: Assignment, outcomes: lis
 
 
 def _begin(
-    plan: Plan, fitter: Fitter, row: Row, concept: Concept, needed: dict[str, Recipe | Failure], seed: int
+    plan: Plan, fitter: Fitter, row: RowSpec, concept: Concept, needed: dict[str, Recipe | Failure], seed: int
 ) -> tuple[Tuned, _Search | None]:
     earlier = {name: recipe for name, recipe in needed.items() if isinstance(recipe, Recipe)}
     for name in sorted(needed.keys() - earlier.keys()):

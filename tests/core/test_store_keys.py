@@ -62,7 +62,7 @@ CHANGES = {
         "analyses": ({"norms": {}}, STAYS),
     },
     ModelSpec: {
-        "dtype": ("bfloat16", MOVES),
+        "dtype": ("bfloat16", None),
         "device": ("cpu", STAYS),
         "label": ("mine", STAYS),
         "layer": (2, MOVES),
@@ -229,6 +229,8 @@ def test_after_any_file_changes_a_warm_folder_gives_what_an_empty_one_does(proje
 def another(value):
     if isinstance(value, bool):
         return not value
+    if value == "auto":
+        return 1
     if isinstance(value, str):
         return f"{value}x"
     if isinstance(value, int | float | None):
@@ -236,6 +238,7 @@ def another(value):
     return (*value, 2) if isinstance(value, tuple) and value else None
 
 
+@pytest.mark.filterwarnings("ignore:Pydantic serializer")
 @pytest.mark.parametrize(
     "name", [n for n, m in method.entries.items() if m.__module__.startswith("harness.")]
 )

@@ -118,7 +118,7 @@ def test_one_unreadable_verdict_in_a_batch_of_one_is_one_unscored_answer(project
 
 
 def test_one_concepts_fault_fails_that_cell_alone(project, splits):
-    methods = {"picky": {"strength": 1}, "random": {"strength": {"from": "picky"}}}
+    methods = {"picky": {"strength": {"sweep": [1, 2]}}, "random": {"strength": {"from": "picky"}}}
     run = project.run(concepts=["fire", "ice", "air"], methods=methods)
     assert {(s.method, s.concept) for s in run.samples} == {(m, c) for m in methods for c in ("fire", "air")}
     assert [failure.split(":")[0] for failure in run.failures] == ["picky for ice", "random for ice"]
