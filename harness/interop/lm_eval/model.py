@@ -32,7 +32,7 @@ from harness.runner.rows import Recipe
 from harness.runner.run import open_model
 from harness.runner.score import closing_judges
 from harness.runner.tune import tune
-from harness.tasks.lm_eval.requests import Prompter, request_of
+from harness.tasks.lm_eval.requests import Prompter, conversation, request_of
 from harness.tasks.requests import Sampling
 
 CONFIG_KEYS = Config.model_fields.keys() - {"model", "models", "concepts", "methods", "analyses", "audit"}
@@ -76,7 +76,10 @@ class SteerboardLM(LM):
     def apply_chat_template(
         self, chat_history: list[dict[str, str]], add_generation_prompt: bool = True
     ) -> str:
-        return self.prompter.chat(chat_history, add_generation_prompt)
+        """Where the model's template opens its thinking, the text has to wait for the kind of request."""
+        pending = conversation(chat_history, add_generation_prompt)
+        text = self.prompter.rendered(pending, final=False)
+        return text if text == self.prompter.rendered(pending, final=True) else pending
 
     @property
     def tokenizer_name(self) -> str:

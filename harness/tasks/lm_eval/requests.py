@@ -31,6 +31,7 @@ from harness.tasks.base import Case
 from harness.tasks.requests import Sampling
 
 if TYPE_CHECKING:
+    from harness.model.chat import Chat
     from harness.model.model import Model
 
 SHOWN = 2000  # characters of a document
@@ -110,7 +111,7 @@ class InstanceRequest:
 
     def record(self, model: Model, jobs: Sequence[Any], results: Sequence[Any]) -> list[Any]:
         if self.request_type == "generate_until":
-            return [jobs[0].until.text(results[0].tokens)]
+            return [jobs[0].until.text(model.chat, jobs[0].prompt, results[0].tokens)]
         return [sum(sum(done.log_probabilities) for done in results), all(done.greedy for done in results)]
 
     def reply(self, record: list[Any], concept: Concept) -> Any:
@@ -132,8 +133,15 @@ class Until:
         tail = self.tokenizer.decode(list(tokens[-reach - 1 :]))
         return any(stop in tail for stop in self.stops)
 
-    def text(self, tokens: Sequence[int]) -> str:
-        text = self.tokenizer.decode(list(tokens), skip_special_tokens=True)
+    def text(self, chat: Chat, prompt: Sequence[int], tokens: Sequence[int]) -> str:
+        """The answer without its thinking. One that never left its thinking is a bare opening tag."""
+        text, thinking = chat.read(prompt, tokens)
+        if thinking is None:
+            text = self.tokenizer.decode(
+                list(tokens), skip_special_tokens=True
+            )  # with its spaces, as in `hf`
+        elif not text:
+            return "<think>"
         return postprocess_generated_text(text, list(self.stops), None)
 
 
@@ -146,19 +154,22 @@ class Prompter:
         self.lead = "".join(f"{part}\n\n" for part in self.words)
         self.max_length: int = resolve_max_length(model.module.config, self.tokenizer)
 
-    def rendered(self, context: str) -> str:
+    def rendered(self, context: str, final: bool) -> str:
         """The context with its conversation, if it holds one, in the model's chat format."""
-        return _CONVERSATION.sub(lambda found: self.chat(*json.loads(found[1])), context)
+        return _CONVERSATION.sub(lambda found: self.chat(json.loads(found[1]), final), context)
 
-    def chat(self, messages: list[dict[str, str]], add_generation_prompt: bool = True) -> str:
+    def chat(self, conversation: Sequence[Any], final: bool) -> str:
+        """With `final`, any thinking is closed, so that what follows is the answer."""
+        messages, add_generation_prompt = conversation
         turns = [(message["role"], message["content"]) for message in messages]
         system = turns.pop(0)[1] if turns[0][0] == "system" else ""
         begun = "" if add_generation_prompt else turns.pop()[1]
         instruction = "\n\n".join(filter(None, [self.prefix, turns.pop()[1]]))
-        return self.model.chat.text(" ".join(filter(None, [system, self.system])), instruction, turns) + begun
+        system = " ".join(filter(None, [system, self.system]))
+        return self.model.chat.text(system, instruction, turns, final or bool(begun)) + begun
 
     def loglikelihood(self, context: str, continuation: str) -> list[Continuation]:
-        context = self._with_words(self.rendered(context))
+        context = self._with_words(self.rendered(context, final=True))
         if context:
             prompt = self._encode(context.rstrip())  # a trailing space belongs to the next word
             tokens = self._encode(context + continuation)[len(prompt) :]
@@ -186,7 +197,7 @@ class Prompter:
         temperature = options.get("temperature", 1.0) if options.pop("do_sample") else 0.0
         options |= {"max_new_tokens": options.pop("max_gen_toks"), "temperature": temperature}
         decoding = Source(options, keys=("gen_kwargs",)).parse(Decoding).updated(changes)
-        context = self._with_words(self.rendered(context))
+        context = self._with_words(self.rendered(context, final=False))
         prompt = self._fitted(context, self._encode(context), decoding.max_new_tokens)
         return Request(prompt, decoding, seed=seed, until=Until(self.tokenizer, tuple(filter(None, stops))))
 
