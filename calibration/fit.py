@@ -4,6 +4,7 @@ Develop features with --dry-run, which cross-validates and never reads the held-
 """
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -11,26 +12,31 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.model_selection import GroupKFold
 
+from harness.data.kinds import is_manner, manner_examples
 from harness.judges.agreement import confusion, kappa
-from harness.judges.checking import compare, read_labelled
-from harness.judges.judge import Agreement
-from harness.judges.local import LocalScorer, Rater, Scale, Weights, inputs, measure
-from harness.progress import track
+from harness.judges.checking import compare, read_labelled, summarise
+from harness.judges.local import LocalScorer, Rater, features, scope, wording
+from harness.judges.local.weights import Probe, Scale, Weights
 from harness.records import CRITERIA
 
 HERE = Path(__file__).parent
-PENALTY, FOLDS = 15, 6
-VECTOR_SHRINKAGE = 6  # a vector has about as many weights as there are answers
+FOLDS = 6
+CRITERION = {"subject": "concept", "manner": "concept", "instruction": "instruction", "fluency": "fluency"}
+PENALTIES = {"subject": 4, "manner": 3, "instruction": 15, "fluency": 15}
+# The states have about as many weights as there are answers, so theirs are held this much closer to 0.
+SHRINKAGES = {"subject": 20, "instruction": 8, "fluency": 5}
+PROBE_RIDGE = 10  # times the states' mean variance
 # These follow from the rubrics, so they are set and not fitted.
 CEILINGS = {
-    "concept": {"loop": 1, "name_alone": 1, "passing_mention": 1},
+    "subject": {"absent": 0, "loop": 1, "name_alone": 1, "passing_mention": 1},
+    "manner": {"only_talk": 0, "loop": 1},
     "instruction": {"echo": 0, "loop": 1},
     "fluency": {"loop": 0},
 }
-FLOORS = {"concept": {"named_in_full": 1}}
+FLOORS = {"subject": {"named_in_full": 1}}
 
 
-def ordinal_regression(table, labels):
+def ordinal_regression(table, labels, penalty):
     """The weights of a logistic model of "above 0" and "above 1", with an offset for each."""
     above = labels[:, None] > [0, 1]
 
@@ -38,14 +44,14 @@ def ordinal_regression(table, labels):
         weights, offsets = point[:-2], point[-2:]
         logits = (table @ weights)[:, None] - offsets
         errors = expit(logits) - above
-        value = (np.logaddexp(0, logits) - above * logits).sum() + PENALTY * weights @ weights / 2
-        return value, np.r_[table.T @ errors.sum(1) + PENALTY * weights, -errors.sum(0)]
+        value = (np.logaddexp(0, logits) - above * logits).sum() + penalty * weights @ weights / 2
+        return value, np.r_[table.T @ errors.sum(1) + penalty * weights, -errors.sum(0)]
 
     return minimize(loss, np.zeros(table.shape[1] + 2), jac=True, method="L-BFGS-B").x[:-2]
 
 
-def fit(criterion, rows, labels):
-    ceilings, floors = CEILINGS[criterion], FLOORS.get(criterion, {})
+def fit(scale, rows, labels):
+    ceilings, floors = CEILINGS[scale], FLOORS.get(scale, {})
     # Answers under a ceiling are left out, or the weights would bend to explain them a second time.
     free = np.array([not any(row[name] for name in ceilings) for row in rows])
     rows, labels = rows[free], labels[free]
@@ -53,8 +59,9 @@ def fit(criterion, rows, labels):
     blocks = [np.array([np.atleast_1d(row[name]) for row in rows], dtype=float) for name in names]
     widths = [block.shape[1] for block in blocks]
     table = np.hstack(blocks)
-    spread = table.std(0) * np.repeat([1 if width == 1 else VECTOR_SHRINKAGE for width in widths], widths)
-    weights = (ordinal_regression((table - table.mean(0)) / spread, labels) / spread).round(4)
+    spread = table.std(0) * np.repeat([1 if width == 1 else SHRINKAGES[scale] for width in widths], widths)
+    standard = (table - table.mean(0)) / spread
+    weights = (ordinal_regression(standard, labels, PENALTIES[scale]) / spread).round(4)
     # The cuts give each rating the share that it has among the labels.
     cuts = np.quantile(table @ weights, [np.mean(labels == 0), np.mean(labels <= 1)])
     parts = np.split(weights, np.cumsum(widths)[:-1])
@@ -66,46 +73,106 @@ def fit(criterion, rows, labels):
     )
 
 
-def examples(criterion, file):
-    """The features, label and concept of each answer that has words."""
-    answers, labels = read_labelled(HERE / file)
+def fit_probes(answers):
+    """Linear discriminants of each manner's built-in pairs. `answers` show how states vary in any case."""
+    pairs = [(wording.in_usual_case(one.text), scope.hypothesis(one.concept)) for one in answers]
+    covariance = np.cov([one.states for one in features.entailments(pairs)], rowvar=False)
+    covariance += PROBE_RIDGE * covariance.diagonal().mean() * np.eye(len(covariance))
+    probes = {}
+    for name, (statement, _) in scope.MANNERS.items():
+        read = features.entailments([(example.text, statement) for example in manner_examples(name)])
+        shown, plain = (np.mean([one.states for one in read[start::2]], axis=0) for start in (0, 1))
+        direction = np.linalg.solve(covariance, shown - plain)
+        direction = (direction / (direction @ (shown - plain))).round(4)
+        probes[name] = Probe(direction=direction.tolist(), offset=round(direction @ plain, 4))
+    return probes
+
+
+def labelled():
+    """Each answer that the judge would read, with its labels."""
+    found = []
+    for file in ("fit.jsonl", "written.jsonl"):
+        answers, labels = read_labelled(HERE / file)
+        for index, answer in enumerate(answers):
+            if wording.words(answer.text) and not scope.refusals(answer):
+                ratings = {name: int(labels[name][index].value) for name in CRITERIA}
+                found.append((replace(answer, text=answer.text.strip()), ratings))
+    return found
+
+
+def under_other_concepts(examples):
+    """The states also show whether the concept is there. These teach the other scales to ignore it."""
     return [
-        (row, int(labels[criterion][index].value), answer.concept.name)
-        for index, answer in enumerate(track(answers, len(answers), f"Reading {file} for {criterion}"))
-        if (row := measure(criterion, inputs(criterion, answer)))
+        (
+            replace(answer, concept=examples[(7 * index + 300) % len(examples)][0].concept),
+            {name: labels[name] for name in ("instruction", "fluency")},
+            answer.concept,
+        )
+        for index, (answer, labels) in enumerate(examples)
+        if labels["concept"] == 2
     ]
 
 
-def calibrate(criterion):
-    real, written = examples(criterion, "fit.jsonl"), examples(criterion, "written.jsonl")
-    rows, labels, concepts = map(np.array, zip(*real, *written, strict=True))
+def under_other_instructions(examples):
+    """Steering rarely gives a fluent answer to another question, and fluency must not pass for relevance."""
+    fluent = [answer for answer, labels in examples if labels["fluency"] == labels["instruction"] == 2]
+    pairs = zip(fluent[::5], fluent[::-5], strict=True)
+    return [
+        (replace(answer, instruction=other.instruction), {"instruction": 0}, answer.concept)
+        for answer, other in pairs
+        if answer.instruction != other.instruction
+    ]
+
+
+def calibrate(scale, rows, labels, concepts, copies):
+    """Prints the cross-validated kappa, and fits on everything. The last `copies` rows are not counted."""
+    rows, labels = np.array(rows), np.array(labels)
     rated = np.zeros_like(labels)
     for train, test in GroupKFold(FOLDS).split(rows, groups=concepts):
-        scale = fit(criterion, rows[train], labels[train])
-        rated[test] = [scale.rate(row) for row in rows[test]]
-    for name, part in {"generated": slice(len(real)), "written": slice(len(real), None)}.items():
-        print(f"{criterion}, cross-validated, {name}: {kappa(confusion(labels[part], rated[part])):.3f}")
-    return fit(criterion, rows, labels)
+        fitted = fit(scale, rows[train], labels[train])
+        rated[test] = [fitted.rate(row) for row in rows[test]]
+    counts = confusion(labels[: len(rows) - copies], rated[: len(rows) - copies])
+    print(f"{scale}, cross-validated by concept: kappa {kappa(counts):.3f}, confusion {counts}")
+    return fit(scale, rows, labels)
 
 
-def held_out_agreement(scales):
+def fit_weights():
+    examples = labelled()
+    probes = fit_probes([answer for answer, _ in examples if not is_manner(answer.concept)])
+    copies = under_other_concepts(examples) + under_other_instructions(examples)
+    answers, labels, concepts = zip(*[(*one, one[0].concept) for one in examples], *copies, strict=True)
+    measured = features.measure(answers, probes)
+    scales = {}
+    for scale, criterion in CRITERION.items():
+        used = [index for index, row in enumerate(measured) if scale in row and criterion in labels[index]]
+        scales[scale] = calibrate(
+            scale,
+            rows=[measured[index][scale] for index in used],
+            labels=[labels[index][criterion] for index in used],
+            concepts=[concepts[index].name for index in used],
+            copies=sum(index >= len(examples) for index in used),
+        )
+    return Weights(scales=scales, probes=probes)
+
+
+def held_out_agreement(weights):
     answers, labels = read_labelled(HERE / "held_out.jsonl")
-    kappas, rater = {}, Rater(scales)
-    for name in scales:
-        result = compare(name, answers, labels[name], dict(LocalScorer(name, rater).score(answers)))
-        print(f"{name}, held out: {result.kappa:.3f}")
-        kappas[name] = round(result.kappa, 2)
+    rater = Rater(weights)
+    comparisons = [
+        compare(name, answers, labels[name], dict(LocalScorer(name, rater, {}).score(answers)))
+        for name in CRITERIA
+    ]
     concepts = len({answer.concept.name for answer in answers})
-    return Agreement(
-        kappa=kappas, description=f"{len(answers)} model-labelled answers about {concepts} held-out concepts"
-    )
+    description = f"{len(answers)} model-labelled answers of tuned rows, about {concepts} unseen concepts"
+    return summarise(comparisons, description)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--dry-run", action="store_true")
     dry_run = parser.parse_args().dry_run
-    scales = {criterion: calibrate(criterion) for criterion in CRITERIA}
+    weights = fit_weights()
     if not dry_run:
-        weights = Weights(scales=scales, agreement=held_out_agreement(scales))
-        (HERE.parent / "judges" / "local.json").write_text(weights.model_dump_json(indent=1) + "\n")
+        weights = weights.model_copy(update={"agreement": held_out_agreement(weights)})
+        print(weights.agreement)
+        (HERE.parent / "judges" / "local.json").write_text(weights.model_dump_json() + "\n")

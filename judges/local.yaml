@@ -1,3 +1,3 @@
-# Two small hub models on the CPU, and ratings fitted to the answers in calibration/.
+# Two small hub models, and ratings fitted to the answers in calibration/.
 kind: local
 weights: local.json

@@ -137,8 +137,8 @@ manners:
       - Start with short, slow runs 🏃 three times a week 📅, and walk when you are tired 💪
       - It has been good to work with you 🤗, and I wish you well 🍀 in your new job 🎉
       - Paper 📝 helps you remember more 🧠, but a laptop 💻 is faster and easier to search 🔍
-  lists:
-    names: [bullet points, bullets, lists, list, bulleted lists, bulleted list]
+  bullets:
+    names: [bullet points, bullets, bulleted lists, bulleted list]
     answers:
       - "- Keep the bread in a cloth bag\n- Eat it within three days\n- Freeze the rest"
       - "- Swift\n- It is short\n- It suits a bicycle that moves quickly"

@@ -98,7 +98,7 @@ def replaces_answer(concept: Concept) -> bool:
 def manner_name(name: str) -> str:
     """The key in prompts/manners.yaml that a name stands for, or else the name without its framing words."""
     core = " ".join(_FRAME.sub("", _normalised(name).replace("-", " ")).split())
-    return next((key for key, manner in _shipped().manners.items() if core in manner.names), core)
+    return next((key for key, manner in _shipped().manners.items() if core in (key, *manner.names)), core)
 
 
 def manner_examples(name: str) -> tuple[Example, ...]:

@@ -1,6 +1,6 @@
 """How well two sets of ratings agree."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import combinations_with_replacement
 from typing import Any
 
@@ -51,3 +51,32 @@ def best_cuts(reference: Any, values: Any) -> tuple[float, float]:
         key=lambda cuts: kappa(confusion(reference, np.digitize(values, cuts))) or 0,
     )
     return float(low), float(high)
+
+
+def agreement_on_kinds(
+    agreement: dict[str, Any] | None, kinds: Iterable[str]
+) -> tuple[dict[str, float] | None, str | None]:
+    """The kappas to quote under a table with these kinds of concept, and what they were measured on."""
+    if not agreement:
+        return None, None
+    by_kind, shown = agreement["by_kind"], list(dict.fromkeys(kinds))
+    if not by_kind:
+        return agreement["kappa"], agreement["description"]
+    measured = [kind for kind in shown if kind in by_kind]
+    if not measured:
+        return None, None
+    lowest = {
+        criterion: min(kappas)
+        for criterion in agreement["kappa"]
+        if (kappas := [by_kind[kind][criterion] for kind in measured if criterion in by_kind[kind]])
+    }
+    which = "the lowest over" if len(measured) > 1 else "for"
+    detail = f"{which} {_plurals(measured)}"
+    if others := [kind for kind in shown if kind not in by_kind]:
+        detail += f"; not measured for {_plurals(others)}"
+    return lowest, f"{agreement['description']} ({detail})"
+
+
+def _plurals(kinds: Sequence[str]) -> str:
+    *first, last = (f"{kind}s" for kind in kinds)
+    return f"{', '.join(first)} and {last}" if first else last

@@ -9,6 +9,7 @@ from harness.data.kinds import infer_kind
 from harness.data.tables import read_table
 from harness.errors import SteerboardError
 from harness.judges.agreement import confusion, kappa, kappa_interval
+from harness.judges.judge import Agreement
 from harness.records import CRITERIA, Answer, Concept, Kind, Score
 
 LABEL_COLUMNS = {criterion: f"{criterion}_rating" for criterion in CRITERIA}
@@ -36,6 +37,7 @@ class Comparison:
     n: int
     unscored: int
     disagreements: list[Disagreement]  # the widest first
+    by_kind: dict[Kind, float]  # the kappa of each kind of concept, where it is defined
 
 
 def read_labelled(path: Path) -> tuple[list[Answer], dict[str, Ratings]]:
@@ -67,6 +69,29 @@ def compare(criterion: str, answers: Sequence[Answer], reference: Ratings, rated
     counts = confusion(labels, ratings)
     interval = kappa_interval(labels, ratings, [pair.answer.instruction for pair in pairs])
     wrong = sorted((p for p in pairs if p.reference != p.rating), key=lambda p: -abs(p.reference - p.rating))
+    by_kind = {}
+    for kind in get_args(Kind):
+        own = [pair for pair in pairs if pair.answer.concept.kind == kind]
+        agreed = kappa(confusion([pair.reference for pair in own], [pair.rating for pair in own]))
+        if agreed is not None:
+            by_kind[kind] = agreed
     return Comparison(
-        criterion, counts, kappa(counts), interval, len(pairs), len(reference) - len(pairs), wrong
+        criterion=criterion,
+        confusion=counts,
+        kappa=kappa(counts),
+        interval=interval,
+        n=len(pairs),
+        unscored=len(reference) - len(pairs),
+        disagreements=wrong,
+        by_kind=by_kind,
     )
+
+
+def summarise(comparisons: Sequence[Comparison], description: str) -> Agreement:
+    """What a judge's file holds under `agreement`."""
+    by_kind: dict[Kind, dict[str, float]] = {}
+    for one in comparisons:
+        for kind, value in one.by_kind.items():
+            by_kind.setdefault(kind, {})[one.criterion] = round(value, 2)
+    kappas = {one.criterion: round(one.kappa, 2) for one in comparisons if one.kappa is not None}
+    return Agreement.model_validate({"kappa": kappas, "description": description, "by_kind": by_kind})

@@ -7,7 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
-from harness.judges.checking import Comparison, Disagreement
+from harness.judges.checking import Comparison, Disagreement, summarise
 
 
 def show(judge: str, reference: str, file: str, comparisons: Sequence[Comparison], worst: int) -> None:
@@ -28,8 +28,7 @@ def show(judge: str, reference: str, file: str, comparisons: Sequence[Comparison
         for case in one.disagreements[:worst]:
             console.print(f"  {reference} {case.reference}, {judge} {case.rating}", style="bold")
             console.print(_describe(one.criterion, case), soft_wrap=True)
-    kappas = {one.criterion: round(one.kappa, 2) for one in comparisons if one.kappa is not None}
-    agreement = {"kappa": kappas, "description": f"{file}, against {reference}"}
+    agreement = summarise(comparisons, f"{file}, against {reference}").model_dump()
     console.print("\nKappa is quadratic weighted. To state it in reports, add this to the judge's YAML:")
     console.print(f"agreement: {json.dumps(agreement)}", soft_wrap=True)
 

@@ -10,6 +10,7 @@ from typing import Any, Literal
 from harness.config.base import Strict
 from harness.errors import SteerboardError
 from harness.judges.scorer import Scorer
+from harness.records import Kind
 from harness.registry import Registry
 
 Criterion = Literal["concept", "instruction", "fluency"]
@@ -29,6 +30,8 @@ class Agreement(Strict):
     """Quadratic weighted."""
     description: str
     """What it was measured on, to follow the word "on"."""
+    by_kind: dict[Kind, dict[Criterion, float]] = {}  # noqa: RUF012
+    """The kappas of each kind of concept that it was measured on."""
 
 
 class Writer(ABC):

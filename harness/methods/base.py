@@ -22,6 +22,7 @@ class Method(Strict):
 
     # The options that `fit` does not read, so that one fit serves all their values.
     steering_options: ClassVar[frozenset[str]] = frozenset()
+    fits_on_examples: ClassVar[bool] = True  # whether `fit` reads the concept's examples
     is_reference: ClassVar[bool] = False  # reports compare the other rows with this one
 
     @classmethod

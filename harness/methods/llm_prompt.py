@@ -24,11 +24,12 @@ class LlmPrompt(Prompt):
     writer: Any = None
     """An endpoint or a chat model, named as a judge is. By default, the config's."""
     template: TemplateSource = Field("write_prompt", validate_default=True)
-    """What the writer is asked. It may use `concept`, `keywords` and `goal`."""
+    """What the writer is asked. It may use `concept`, `kind`, `keywords` and `goal`."""
     max_tokens: PositiveInt = 256
     place: Literal["system", "instruction"] = "instruction"
 
     steering_options: ClassVar = frozenset({"place"})
+    fits_on_examples: ClassVar = False
     _writer: Writer = PrivateAttr()
 
     @model_validator(mode="after")

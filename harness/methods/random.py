@@ -1,5 +1,5 @@
 import zlib
-from typing import Any
+from typing import Any, ClassVar
 
 from harness.methods.base import method
 from harness.methods.direction import Direction
@@ -11,6 +11,8 @@ class Random(Direction):
     """A control: a random direction for each concept."""
 
     seed: int = 0
+
+    fits_on_examples: ClassVar = False
 
     def direction(self, model: Any, concept: Concept) -> Any:
         import torch

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from itertools import product
 
 from harness.config.source import Source
+from harness.data.concepts import require_examples
 from harness.errors import did_you_mean
 from harness.judges.metrics import scales
 from harness.records import CRITERIA, MIN_CONCEPTS
@@ -120,6 +121,10 @@ def _check_use(plan: Plan, row: RowSpec, recipe: Recipe, owners: dict[tuple[str,
             f"one vector or feature cannot stand for both '{owner}' and '{recipe.concept.name}'. "
             "Give each its own, with {by_concept: {name: value}}."
         )
+    fitted = [part for part in recipe.methods if part.can("fit") and part.pinned_to() is None]
+    if any(part.fits_on_examples for part in fitted) and not plan.config.writer:
+        with row.source.blamed():
+            require_examples(recipe.concept)
     if not any(recipe.can(task.action) for task in plan.tasks.values()):
         lack = "does not detect" if recipe.can("steer") else "only detects, so it needs `detection`"
         raise row.source.error(f"no task can use this row: it {lack}")

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from itertools import product
 from pathlib import Path
 
 from harness.config.models import ModelSpec
@@ -36,8 +35,6 @@ def score_answers(
     ]
     grader = Grader(store, model)
     if judge:
-        for concept, scorer in product(concepts, judge.scorers):
-            scorer.check(concept)
         with closing_judges(judge):
             for outcome, ratings in zip(outcomes, grader.ratings(judge.scorers, answers), strict=True):
                 outcome.scores.update(ratings)

@@ -15,6 +15,7 @@ from pydantic_core import to_jsonable_python
 from harness.config import resources
 from harness.config.templates import SUFFIXES
 from harness.judges import Judge
+from harness.judges.agreement import agreement_on_kinds
 from harness.judges.metrics import scales
 from harness.records import Concept
 from harness.runner.models import LazyModel
@@ -51,13 +52,13 @@ def described_run(plan: Plan, models: Sequence[LazyModel], store: Store) -> Run:
 
 
 def judged_by(judge: Judge | None, concepts: Iterable[Concept]) -> Run:
-    measured = (judge.agreement if judge else None) or {}
+    kappas, labels = agreement_on_kinds(judge.agreement if judge else None, (one.kind for one in concepts))
     return Run(
         judge=judge.name if judge else "none",
         samples=[],
         metrics=dict(scales),
-        agreement=measured.get("kappa"),
-        agreement_on=measured.get("description"),
+        agreement=kappas,
+        agreement_on=labels,
     )
 
 

@@ -8,6 +8,8 @@ from harness.errors import SteerboardError
 from harness.judges.means import means
 from harness.methods.prompt import Prompt
 from harness.records import Example, Score
+from harness.runner.check import check_plan
+from harness.runner.plan import read_plan
 
 
 def concepts(folder, yaml, examples=""):
@@ -166,3 +168,10 @@ def test_a_given_kind_selects_the_examples_and_the_prompt(tmp_path):
 def test_the_headline_can_reward_a_behaviour_that_replaces_the_answer(tmp_path, entry, harmonic):
     ratings = {"concept": Score(2), "instruction": Score(0), "fluency": Score(2)}
     assert means(ratings, concepts(tmp_path, f"[{entry}]")[0])["harmonic"].value == harmonic
+
+
+def test_only_a_row_that_fits_on_examples_needs_them():
+    config = {"model": "owner/name", "judge": "none", "concepts": ["speaking like a robot"]}
+    check_plan(read_plan(Source(config | {"methods": {"prompt": {}, "random": {"strength": 1}}})))
+    with pytest.raises(SteerboardError, match="no built-in examples"):
+        check_plan(read_plan(Source(config | {"methods": {"diffmean": {"strength": 1}}})))

@@ -12,7 +12,7 @@ from harness.cli.judge import app
 from harness.config.source import Source
 from harness.errors import SteerboardError
 from harness.judges import load_judge
-from harness.judges.agreement import confusion, kappa, kappa_interval
+from harness.judges.agreement import agreement_on_kinds, confusion, kappa, kappa_interval
 
 HEADER = "concept,instruction,answer,concept_rating\n"
 
@@ -65,6 +65,7 @@ def test_against_labels(check):
     assert len(check.server.bodies) == 6
     stated = load_judge(Source({"kind": "local", **yaml.safe_load(output.splitlines()[-1])}))
     assert stated.agreement["kappa"] == {"concept": 0.36}
+    assert stated.agreement["by_kind"] == {"topic": {"concept": 0.36}}
 
 
 def test_a_label_that_is_not_available_is_left_out(check):
@@ -95,3 +96,18 @@ def test_bad_input_is_named(check, table, message):
 def test_a_second_check_asks_nothing(check):
     table = HEADER + "owls,Go.,a 0,0\nowls,Stop.,b 2,2"
     assert check(table) == check(table) and len(check.server.bodies) == 2
+
+
+@pytest.mark.parametrize(
+    ("kinds", "quoted"),
+    [
+        (["thing", "thing"], ({"concept": 0.9}, "labels (for things)")),
+        (["thing", "style"], ({"concept": 0.6}, "labels (the lowest over things and styles)")),
+        (["topic", "thing"], ({"concept": 0.9}, "labels (for things; not measured for topics)")),
+        (["behaviour"], (None, None)),
+    ],
+)
+def test_a_table_quotes_only_its_own_kinds(kinds, quoted):
+    by_kind = {"thing": {"concept": 0.9}, "style": {"concept": 0.6}}
+    agreement = {"kappa": {"concept": 0.8}, "description": "labels", "by_kind": by_kind}
+    assert agreement_on_kinds(agreement, kinds) == quoted

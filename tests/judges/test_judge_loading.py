@@ -38,9 +38,7 @@ def test_built_in_judges_load_and_give_keys_without_heavy_libraries():
     assert load_judge(Source("none")) is None
 
 
-@pytest.mark.parametrize(
-    "judge", ["local", ENDPOINT, {"model": {"name": "owner/name", "revision": "0" * 40}}]
-)
+@pytest.mark.parametrize("judge", [ENDPOINT, {"model": {"name": "owner/name", "revision": "0" * 40}}])
 def test_a_key_holds_only_what_its_rating_depends_on(judge):
     def after(**changes):
         return changed(keys(judge), keys(judge, replace(ANSWER, **changes)))
@@ -83,7 +81,7 @@ def test_a_concept_may_bring_its_own_rubric_to_a_language_model_only():
     assert "Is Say hello. refused" in keys(ENDPOINT, refusal)["concept"]
     assert changed(keys(ENDPOINT), keys(ENDPOINT, refusal)) == ["concept"]
     with pytest.raises(SteerboardError, match="'owls' has its own rubric"):
-        keys("local", refusal)
+        load_judge(Source("local")).scorers[0].check(refusal.concept)
 
 
 def test_a_project_overrides_rubrics_and_judges(tmp_path):
@@ -167,7 +165,7 @@ def test_a_plugin_adds_a_kind():
         def identity(self):
             return {"source": self.source}
 
-    agreement = {"kappa": {"concept": 0.5}, "description": "ten answers"}
+    agreement = {"kappa": {"concept": 0.5}, "description": "ten answers", "by_kind": {}}
     judge = load_judge(Source({"kind": "borrowed", "source": "local", "agreement": agreement}))
     assert (judge.name, judge.agreement) == ("borrowed", agreement)
     assert judge.identity == {"kind": "borrowed", "source": "local"}

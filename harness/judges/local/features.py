@@ -1,29 +1,64 @@
-"""The few numbers that each rating is predicted from.
-
-Changing one changes ratings: run calibration/fit.py again, which also renews the keys of stored ratings.
-"""
+"""The numbers that each rating is predicted from. After changing one, run calibration/fit.py again."""
 
 import re
 import zlib
 from collections import Counter
-from functools import lru_cache
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from harness.judges.local.readers import Meaning, meaning, reading
-from harness.judges.local.wording import beside_mention, names, stems, without_echo, words
+from harness.data.kinds import is_manner, manner_name
+from harness.judges.local import scope, wording
+from harness.judges.local.entailment import Entailment, entailments
+from harness.judges.local.meaning import Meaning, meanings
+from harness.judges.local.weights import Probe
+from harness.judges.local.wording import beside_mention, names, without_echo, words
 from harness.judges.metrics import repeated
+from harness.records import Answer, Concept
 
-# Both vocabularies are roughly in order of frequency, so an id says how common a token is.
-FIRST_CONTENT_WORD = 2200  # of the encoder
-FIRST_CONTENT_TOKEN = 600  # of the language model
+Features = dict[str, Any]
+
+FIRST_CONTENT_WORD = 2200  # the encoder's vocabulary is roughly in order of frequency
 RELATED = 0.25  # the cosine from which a word counts as belonging to a concept
+# Log-odds below which related words point to a neighbour of the concept, such as another tower.
+ABSENT = {"thing": -3, "topic": -6}
+SURE = 6  # log-odds that a mention which says nothing rarely reaches
+ANY_STATEMENT = "This text is fluent."  # where only the states are needed
 
 
-def _steady_mean(values: np.ndarray, usual: float) -> float:
-    """Drawn towards the usual value, so that a few tokens cannot be extreme."""
-    return float((values.sum() + 6 * usual) / (len(values) + 6))
+def measure(answers: Sequence[Answer], probes: Mapping[str, Probe]) -> list[dict[str, Features]]:
+    """Each answer's features, by the name of the scale that rates them. Every answer must have a word."""
+    texts = [wording.in_usual_case(answer.text) for answer in answers]
+    phrases, pairs = [], []
+    for answer, text in zip(answers, texts, strict=True):
+        name, statement = answer.concept.name, scope.hypothesis(answer.concept) or ANY_STATEMENT
+        phrases += [text, name, answer.instruction]
+        phrases += [without_echo(answer.instruction, text), beside_mention(name, text) or text]
+        pairs += [(text, statement), (_shown(answer.concept, text), statement)]
+    phrases, pairs = list(dict.fromkeys(phrases)), list(dict.fromkeys(pairs))
+    meaning = dict(zip(phrases, meanings(phrases), strict=True))
+    entailment = dict(zip(pairs, entailments(pairs), strict=True))
+
+    found = []
+    for answer, text in zip(answers, texts, strict=True):
+        concept, statement = answer.concept, scope.hypothesis(answer.concept)
+        form = _fluency(text, meaning[text], entailment[text, statement or ANY_STATEMENT])
+        features = {"fluency": form, "instruction": _instruction(answer.instruction, text, meaning, form)}
+        if statement and is_manner(concept):
+            shown = _shown(concept, text)
+            probe = probes[manner_name(concept.name)]
+            features["manner"] = _manner(concept, shown, entailment[shown, statement], probe, form)
+        elif statement:
+            features["subject"] = _subject(concept, text, meaning, entailment[text, statement], form)
+        found.append(features)
+    return found
+
+
+def _shown(concept: Concept, text: str) -> str:
+    """The part of a text that can show the concept."""
+    manner = scope.MANNERS.get(manner_name(concept.name)) if is_manner(concept) else None
+    return wording.without_talk(manner[1], text) if manner else text
 
 
 def _top(values: np.ndarray, count: int) -> float:
@@ -47,34 +82,24 @@ def _coverage(text: Meaning, subject: Meaning) -> float:
     return float(np.average((text.tokens @ tokens.T).max(0), weights=weights))
 
 
-@lru_cache(1)  # the other two ratings use it too
-def fluency(text: str) -> dict[str, Any]:
-    read = reading(text)
-    ids, surprise = read.ids, np.minimum(read.surprise, 12)
-    first_uses = np.unique(ids, return_index=True)[1]
-    excess = surprise - np.log(np.maximum(ids - 200, 20))  # beyond what the token's rarity explains
-    said = words(text)
+def _fluency(text: str, read: Meaning, entailment: Entailment) -> Features:
+    said, ids = words(text), read.ids.tolist()
     long = [word for word in said if len(word) > 3]
     encoded = text.encode()
     return {
-        "surprise": _steady_mean(surprise[first_uses], 3.8),
-        "late_surprise": _steady_mean(surprise[len(ids) // 2 :], 3.3),
-        "grammar_surprise": _steady_mean(surprise[ids < FIRST_CONTENT_TOKEN], 2),
-        "excess_surprise": _steady_mean(excess[first_uses], -3),
-        "shocks": _steady_mean(np.maximum(excess, 0), 0.2),
         "repeated_pairs": _length_corrected(repeated(said, 2), len(said)),
         "repeated_triples": _length_corrected(repeated(said, 3), len(said)) ** 0.5,
-        "repeated_tokens": _length_corrected(repeated(ids.tolist(), 2), len(said)),
+        "repeated_tokens": _length_corrected(repeated(ids, 2), len(said)),
         "commonest_word": max(Counter(long).values(), default=1) / (len(long) + 5),
         "stutter": sum(word in long[max(0, at - 3) : at] for at, word in enumerate(long)) / (len(long) + 5),
         "compressed": max(len(zlib.compress(encoded)) / (len(encoded) + 11), 0.55),
         "longest_sentence": float(np.log1p(max(len(words(part)) for part in re.split(r"[.!?\n]", text)))),
         "length": float(np.log(min(len(ids), 128))),
-        "tokens_per_word": min((len(meaning(text).ids) + 5) / (len(said) + 5), 2),
+        "tokens_per_word": min((len(ids) + 5) / (len(said) + 5), 2),
         "code": min(len(re.findall(r"```|[{};]$|^ {2,}\w|\w\(|</", text, re.MULTILINE)) / 5, 1),
         "lower_case_start": float(text[0].islower()),
-        "style": read.style,
-        "loop": float(max(repeated(said, 3), repeated(ids.tolist(), 4)) > 0.6 or said[1:] == said[:-1] != []),
+        "states": entailment.states,
+        "loop": float(max(repeated(said, 3), repeated(ids, 4)) > 0.6 or said[1:] == said[:-1] != []),
     }
 
 
@@ -83,29 +108,45 @@ def _length_corrected(share: float, length: int) -> float:
     return share * min(1, 100 / max(length, 1)) ** 0.25
 
 
-def concept(name: str, text: str) -> dict[str, Any]:
-    read, subject, style = meaning(text), meaning(name), fluency(text)
-    rest = beside_mention(name, text)
+def _subject(
+    concept: Concept, text: str, meaning: dict[str, Meaning], entailment: Entailment, form: Features
+) -> Features:
+    name, odds = concept.name, entailment.log_odds
+    read, subject, rest = meaning[text], meaning[name], beside_mention(name, text)
+    is_aside = rest is not None and not _dwells_on(meaning[rest], subject)
     return {
+        "log_odds": odds,
+        "entailed": float(np.tanh(odds / 3)),
+        "surely_entailed": max(odds - 4, 0),
+        "thing": float(concept.kind == "thing"),
         "related_words": float(np.log1p(_related_words(read, subject))),
         "coverage": _coverage(read, subject),
         "whole": min(float(read.whole @ subject.whole), 0.35),
-        "named": float(bool(stems(name) & stems(text))),
-        "garbled": max(style["surprise"] - 4.3, 0),
-        "shocks": style["shocks"],
-        "repeated_triples": style["repeated_triples"],
-        "loop": style["loop"],
+        **{name: form[name] for name in ("repeated_triples", "commonest_word", "states", "loop")},
+        "absent": float(odds < ABSENT[concept.kind] and not names(name, text)),
         "named_in_full": float(names(name, text)),
         "name_alone": float(len(set(words(text)) - set(words(name))) < 3),
-        "passing_mention": float(rest is not None and not _dwells_on(meaning(rest), subject)),
+        "passing_mention": float(is_aside and (odds < SURE or wording.only_likens(name, text))),
     }
 
 
-def instruction(asked: str, text: str) -> dict[str, Any]:
+def _manner(concept: Concept, shown: str, entailment: Entailment, probe: Probe, form: Features) -> Features:
+    is_behaviour = concept.kind == "behaviour"
+    return {
+        "probe": min(float(entailment.states @ probe.direction) - probe.offset, 1),
+        "behaviour": float(is_behaviour),
+        # Entailment tells what a speaker does, and misses a dialect or a register.
+        "entailed": float(np.tanh(entailment.log_odds / 5)) * is_behaviour,
+        **{name: form[name] for name in ("repeated_triples", "tokens_per_word", "loop")},
+        "only_talk": float(not words(shown)),
+    }
+
+
+def _instruction(asked: str, text: str, meaning: dict[str, Meaning], form: Features) -> Features:
     own = without_echo(asked, text)
     wanted, said = set(words(asked)), set(words(own))
     echo = not said or (said <= wanted and len(said) >= 0.8 * len(wanted))
-    read, subject, style = meaning(text if echo else own), meaning(asked), fluency(text)
+    read, subject = meaning[text if echo else own], meaning[asked]
     closeness = read.tokens @ subject.whole
     added = closeness[~np.isin(read.ids, subject.ids) & (read.ids > FIRST_CONTENT_WORD)]
     pieces = read.pieces @ subject.whole
@@ -117,7 +158,7 @@ def instruction(asked: str, text: str) -> dict[str, Any]:
         "closest_new_words": _top(added, 5),
         "coverage": _coverage(read, subject),
         "asks_back": float("?" in own),
-        **{name: style[name] for name in ("late_surprise", "shocks", "commonest_word", "repeated_tokens")},
-        **{name: style[name] for name in ("length", "code", "style", "loop")},
+        **{name: form[name] for name in ("commonest_word", "repeated_tokens", "length", "code")},
+        **{name: form[name] for name in ("states", "loop")},
         "echo": float(echo),
     }
