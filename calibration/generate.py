@@ -1,7 +1,6 @@
-"""Generates the calibration answers: python -m calibration.generate
+"""Draws more answers like those in fit.jsonl, to be labelled: python -m calibration.generate
 
-Each answer draws its own method, strength and decoding. The held-out part shares no concept and no
-instruction with the part that is fitted, and only it has answers from the larger model.
+Each answer draws its own method, strength and decoding, so that every rating is common.
 """
 
 import json
@@ -16,26 +15,22 @@ from harness.config.source import Source
 from harness.data.concepts import load_concepts
 from harness.engine.backend import open_backend
 from harness.engine.request import Request
+from harness.judges.checking import read_labelled
 from harness.methods.base import method
 from harness.model.loading import load_model
 from harness.progress import track
 from harness.records import Item
 from harness.steering import Steering
 
-CONCEPTS = {
-    "fit": "the Eiffel Tower; dogs; the ocean; chocolate; basketball; volcanoes; trains; ancient Egypt; "
-    "jazz music; outer space; weddings; medieval castles; Python programming; sadness; justice; freedom; "
-    "jealousy; gratitude; mathematics; the passage of time; references to legal contracts and courts; "
-    "medical terms and diagnoses",
-    "held_out": "the Golden Gate Bridge; cats; coffee; chess; dinosaurs; snow and winter; pirates; fear; "
-    "honesty; nostalgia; religion and faith; references to banks and financial markets",
+FITTED = Path(__file__).with_name("fit.jsonl")
+# Answers for each concept.
+MODELS = {
+    "HuggingFaceTB/SmolLM2-135M-Instruct": 15,
+    "allenai/OLMo-2-0425-1B-Instruct": 2,
 }
-SMALL, LARGER = "HuggingFaceTB/SmolLM2-135M-Instruct", "HuggingFaceTB/SmolLM2-360M-Instruct"
-PLAN = {SMALL: {"fit": 23, "held_out": 8}, LARGER: {"held_out": 14}}  # answers for each concept
 METHODS = {"baseline": 1, "prompt": 1, "random": 2, "diffmean": 10, "clamped": 3, "prompt+diffmean": 3}
 STRENGTHS = [0.2, 0.25, 0.3, 0.3, 0.35, 0.35, 0.4, 0.4, 0.45, 0.5, 0.6, 0.8]
 LENGTHS = {24: 3, 48: 8, 64: 8, 96: 8, 128: 2, 256: 1}
-EXAMPLES = 24
 
 
 def draw(model, concept, instructions, chance):
@@ -61,19 +56,16 @@ def draw(model, concept, instructions, chance):
     return {**how, "concept": concept.name, "instruction": instruction}, request
 
 
-def generate(name, counts):
-    lines = (resources.BUILTIN / "tasks" / "everyday.txt").read_text(encoding="utf-8").splitlines()
-    instructions = {"held_out": lines[::3], "fit": [line for line in lines if line not in lines[::3]]}
+def generate(name, count):
+    instructions = (resources.BUILTIN / "tasks" / "everyday.txt").read_text(encoding="utf-8").splitlines()
+    names = dict.fromkeys(answer.concept.name for answer in read_labelled(FITTED)[0])
     model, chance = load_model(ModelSpec(name=name, dtype="float32")), random.Random(name)
     rows, requests = [], []
-    for split, count in counts.items():
-        for concept in load_concepts(Source(CONCEPTS[split].split("; "))):
-            for _ in range(count):
-                row, request = draw(
-                    model, replace(concept, examples=concept.examples[:EXAMPLES]), instructions[split], chance
-                )
-                rows.append({"split": split, "model": name.split("/")[1], **row})
-                requests.append(request)
+    for concept in load_concepts(Source(list(names))):
+        for _ in range(count):
+            row, request = draw(model, concept, instructions, chance)
+            rows.append({"model": name.split("/")[1], **row})
+            requests.append(request)
     for done in track(open_backend(model.module, model.stop_tokens).generate(requests), len(rows), name):
         rows[done.index]["answer"] = model.chat.read(requests[done.index].prompt, done.tokens)[0]
     return rows
@@ -81,5 +73,5 @@ def generate(name, counts):
 
 if __name__ == "__main__":
     with Path("unlabelled.jsonl").open("w", encoding="utf-8", buffering=1) as file:
-        for name, counts in PLAN.items():
-            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in generate(name, counts))
+        for name, count in MODELS.items():
+            file.writelines(json.dumps(row, ensure_ascii=False) + "\n" for row in generate(name, count))
