@@ -10,6 +10,7 @@ _PUBLIC = {
     "conformance": ["check_method"],
     "errors": ["SteerboardError"],
     "methods.base": ["Method", "method"],
+    "methods.diffmean": ["DiffMean"],
     "methods.direction": ["Direction"],
     "analyses.base": ["Analysis", "analysis"],
     "runner.variants": ["Variant"],

@@ -42,6 +42,7 @@ methods:
     strength: 1
   reft_r1:
     tokens: all
+    start: random
     epochs: 3
     batch_size: 6
     lr: {by_model: {2B L10: 1e-2, 2B L20: 1e-2, 9B L20: 5e-3, 9B L31: 5e-3}}

@@ -6,7 +6,7 @@ from pydantic import field_validator
 from harness.config.templates import check_variables, render
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.methods.contrast import shared_prefix
+from harness.methods.example_states import shared_prefix
 from harness.methods.swept import Swept
 from harness.records import Concept
 from harness.steering import Edit, Positions, Site, Steering

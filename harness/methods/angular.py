@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.methods.contrast import ReadsExamples, read_together
+from harness.methods.example_states import ReadsExamples, read_together
 from harness.methods.layers import Layers, layer_numbers, layer_places
 from harness.methods.vector_steering import unit_vectors
 from harness.records import Concept

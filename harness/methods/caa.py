@@ -1,6 +1,6 @@
 from harness.methods.base import method
-from harness.methods.contrast import Tokens
 from harness.methods.diffmean import DiffMean
+from harness.methods.example_states import Tokens
 from harness.methods.vector_steering import Steered, Unit
 
 

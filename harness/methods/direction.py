@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from harness.methods.contrast import ReadsExamples, read_together
+from harness.methods.example_states import ReadsExamples, read_together
 from harness.methods.layers import Layers, layer_numbers, layer_places
 from harness.methods.vector_steering import VectorSteering, with_lengths
 from harness.records import Concept

@@ -4,7 +4,7 @@ from pydantic import PositiveInt
 
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.methods.contrast import OneState, ReadsExamples, read_together
+from harness.methods.example_states import OneState, ReadsExamples, read_together
 from harness.methods.vector_steering import FromPromptEnd
 from harness.records import Concept
 from harness.steering import Add, Edit, Steering

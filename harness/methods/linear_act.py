@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 from pydantic import NonNegativeFloat, PositiveInt
 
 from harness.methods.base import method
-from harness.methods.contrast import OneState, ReadsExamples, by_label
+from harness.methods.example_states import OneState, ReadsExamples, by_label
 from harness.methods.layers import Layers, layer_numbers, layer_places
 from harness.records import Concept
 from harness.steering import Edit, Positions, Site, Steering

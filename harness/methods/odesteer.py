@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 from pydantic import PositiveFloat, PositiveInt
 
 from harness.methods.base import method
-from harness.methods.contrast import OneState, ReadsExamples
+from harness.methods.example_states import OneState, ReadsExamples
 from harness.methods.vector_steering import STRENGTH_SWEEPS, FromPromptEnd
 from harness.records import Concept
 from harness.steering import Edit, Site, Steering

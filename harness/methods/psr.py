@@ -17,12 +17,14 @@ from harness.methods.training.texts import EditedText, Text
 from harness.records import Concept, Example, Item
 from harness.steering import Edit, Positions, Site, Steering
 
+START_STRENGTH = 0.3  # of the layer's norm
+
 
 @method("psr")
 class PSR(Trained):
     """h + a·relu(h·u + b)·z on the answer, trained so that its states match the prompted model's."""
 
-    relative_lr: PositiveFloat = 0.1
+    relative_lr: PositiveFloat = 0.03
     layer: int | Literal["all"] | None = None
     """By default, the one at 45% of the depth."""
     strength: float = 1.0
@@ -99,8 +101,13 @@ class PSR(Trained):
     def initial(self, training: TrainingState) -> Any:
         import torch
 
-        shape = len(self.layers(training.model)), training.model.width
-        return {"vectors": torch.zeros(shape), "probes": torch.zeros(shape), "biases": torch.ones(shape[0])}
+        model, layers = training.model, self.layers(training.model)
+        vectors = torch.zeros(len(layers), model.width)
+        if not training.extras["prompted"]:
+            # A few examples teach their style sooner than their concept, so z starts at the concept.
+            start = DiffMean(layer=tuple(layers), max_examples=self.max_examples).fit(model, training.concept)
+            vectors = start["vectors"] * START_STRENGTH * model.width**0.5 / len(layers)
+        return {"vectors": vectors, "probes": torch.zeros_like(vectors), "biases": torch.ones(len(layers))}
 
     def gates(self, model: Any, weights: Any) -> list[tuple[Any, Any, Any]]:
         """Each layer's u, b and z. Stored relative to the layer's norm, so that one `lr` suits any model."""

@@ -3,10 +3,10 @@ from typing import Any, Literal
 from pydantic import NonNegativeFloat, PositiveFloat, PositiveInt
 
 from harness.methods.base import method
-from harness.methods.contrast import shared_prefix
+from harness.methods.example_states import shared_prefix
 from harness.methods.training.objective import Term, TrainingState
 from harness.methods.training.texts import EditedText
-from harness.methods.training.vector import TrainedVector
+from harness.methods.training.vector import Start, TrainedVector
 from harness.steering import Add
 
 
@@ -14,7 +14,9 @@ from harness.steering import Add
 class ReftR1(TrainedVector):
     """One unit vector w that both detects, as a = relu(h·w), and steers, as h + mean(top k of a)·w."""
 
-    relative_lr: PositiveFloat = 0.5
+    relative_lr: PositiveFloat = 0.1
+    start: Start = "diffmean"
+    """The direction that training starts from. A random one needs many more steps and examples."""
     tokens: Literal["answer", "all"] = "answer"
     """The tokens whose activations count. `all` adds those of the instruction."""
     top_k: PositiveInt = 8
@@ -31,8 +33,10 @@ class ReftR1(TrainedVector):
         return [(text, hidden[start:]) for text, hidden, start in zip(texts, states, starts, strict=True)]
 
     def initial(self, training: TrainingState) -> Any:
-        """Signed so that it fires: states share a large mean, and a silent vector has no gradient."""
-        vectors = super().initial(training)["vectors"]
+        vectors = self.unit_start(training, self.start)
+        if self.start == "diffmean":
+            return {"vectors": vectors}
+        # Signed so that it fires: states share a large mean, and a silent vector has no gradient.
         total = sum((hidden.float() @ vectors[0]).sum() for _, hidden in self.lessons(training))
         return {"vectors": vectors if total > 0 else -vectors}
 

@@ -1,8 +1,8 @@
 from typing import Any
 
 from harness.methods.base import method
-from harness.methods.contrast import OneState
 from harness.methods.direction import Direction
+from harness.methods.example_states import OneState
 from harness.records import Concept
 
 

@@ -8,16 +8,21 @@ from pydantic import Field, PositiveFloat, PositiveInt
 from harness.methods.base import method
 from harness.methods.training.objective import Term, TrainingState
 from harness.methods.training.texts import EditedText, Text
-from harness.methods.training.vector import TrainedVector
+from harness.methods.training.vector import Start, TrainedVector
 from harness.steering import Add, Site
+
+START_STRENGTH = 0.25  # of the layer's norm, at the mean factor
 
 
 @method("reps")
 class RePS(TrainedVector):
     """A vector whose addition prefers the answer with the concept, and whose removal the plain one."""
 
-    steps: PositiveInt = 24
+    steps: PositiveInt = 16
     batch_size: PositiveInt = 1
+    relative_lr: PositiveFloat = 0.03
+    start: Start = "diffmean"
+    """The direction that training starts from. A random one needs many more steps and examples."""
     factors: tuple[PositiveFloat, ...] = Field((2, 4, 6, 8, 10, 12, 14, 16, 18, 20), min_length=1)
     """Training adds the vector at one of these, drawn for each pair."""
 
@@ -33,8 +38,8 @@ class RePS(TrainedVector):
         return self.layer_norm(training.model) / training.model.width**0.5 / fmean(self.factors)
 
     def initial(self, training: TrainingState) -> Any:
-        """So short that adding it changes next to nothing, whatever the layer's norm."""
-        return {"vectors": super().initial(training)["vectors"] * self.typical_entry(training, "vectors")}
+        length = START_STRENGTH * self.layer_norm(training.model) / fmean(self.factors)
+        return {"vectors": length * self.unit_start(training, self.start)}
 
     def pairs(self, training: TrainingState) -> list[tuple[Text, Text]]:
         """Each answer with the concept, and a plain one to its instruction: given, or the model's own."""

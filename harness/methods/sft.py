@@ -2,7 +2,7 @@ from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -20,6 +20,7 @@ class SFT(Imitation):
     steps: PositiveInt = 16
     relative_lr: PositiveFloat = 0.003
 
+    sweeps: ClassVar = {"strength": [0.6, 0.8, 1, 1.25]}
     together = 1
 
     def last_frozen(self, model: Any) -> int:

@@ -11,7 +11,9 @@ class SSV(TrainedVector):
     """A free vector w that minimises the NLL of the answers with the concept under h + w."""
 
     def initial(self, training: TrainingState) -> Any:
-        return {"vectors": 0 * super().initial(training)["vectors"]}
+        import torch
+
+        return {"vectors": torch.zeros(1, training.model.width)}
 
     def typical_entry(self, training: TrainingState, name: str) -> float:
         return self.layer_norm(training.model) / training.model.width**0.5

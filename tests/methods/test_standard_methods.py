@@ -4,15 +4,15 @@ from dataclasses import replace
 
 import pytest
 import torch
-from harness.data.tasks import StrengthGrid
 from pydantic import ValidationError
 from small_case import CHOICES, PROMPT_LENGTH, SEA, cosine, small_model, states, steering_of
 from torch.testing import assert_close
 
+from harness.config.directions import StrengthGrid
 from harness.errors import SteerboardError
 from harness.methods.base import method
-from harness.methods.contrast import shared_prefix
 from harness.methods.diffmean import DiffMean
+from harness.methods.example_states import shared_prefix
 from harness.records import Example, Item
 
 SUPPRESSED = replace(SEA, goal="suppress")

@@ -53,9 +53,17 @@ def test_reft_r1(model, cats):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_reft_r1_starts_where_it_fires(model, cats, seed):
-    training = training_of(options := ReftR1(layer=1), model, cats)
+    training = training_of(options := ReftR1(layer=1, start="random"), model, cats)
     training.stream.manual_seed(seed)
     assert torch.cat(model.activations(cats.examples, 1)).sum(0) @ options.initial(training)["vectors"][0] > 0
+
+
+@pytest.mark.parametrize("name", ["reft_r1", "reps", "psr"])
+def test_training_starts_from_the_mean_difference(model, cats, name):
+    options = method.find(name)(layer=1)
+    options.lessons(training := training_of(options, model, cats))
+    expected = method.find("diffmean")(layer=1).fit(model, cats)["vectors"]
+    assert torch.cosine_similarity(options.initial(training)["vectors"], expected).item() == pytest.approx(1)
 
 
 def test_reft_r1_detects_with_a_relu(model, cats):
@@ -227,8 +235,9 @@ def test_psr_detects_the_concept_where_it_has_no_keywords(model, cats):
 def test_psr_learns_from_the_examples_where_the_model_ignores_its_prompt(model, cats):
     options = PSR(layer=1, steps=2)
     training = training_of(options, model, cats)
-    training.weights = options.initial(training)
-    loss = loss_of(options, training, options.lessons(training)[0])
+    lesson = options.lessons(training)[0]
+    training.weights = options.initial(training) | {"vectors": torch.zeros(1, 32)}
+    loss = loss_of(options, training, lesson)
     assert loss.item() == pytest.approx(-stock(model, Text(*model.encode(cats.examples[0])))[0].mean().item())
     assert options.steer(model, cats, options.fit(model, cats)).settings["teacher"] == "examples"
 

@@ -221,7 +221,9 @@ def test_alternatives_are_refused_together(options):
 
 def test_the_seed_changes_the_result(model, rain):
     other = Model(model.module, model.chat, seed=1)
-    assert not torch.allclose(*(short("reft_r1").fit(m, rain)["vectors"] for m in (model, other)))
+    assert not torch.allclose(
+        *(short("reft_r1", start="random").fit(m, rain)["vectors"] for m in (model, other))
+    )
 
 
 def test_a_part_of_a_block_can_be_trained_on(model, cats):
