@@ -27,7 +27,7 @@ def test_links_lead_somewhere(page):
         assert target.exists() and (not anchor or anchor in anchors(target)), f"{path}#{anchor}"
 
 
-@pytest.mark.parametrize("name", ["configuration", "methods", "tuning", "analyses"])
+@pytest.mark.parametrize("name", ["configuration", "methods", "tuning", "analyses", "tasks"])
 def test_the_configs_shown_are_valid(name, tmp_path):
     from harness.config.source import Source
     from harness.runner.check import check_plan
