@@ -29,13 +29,15 @@ class Spillover(Analysis):
         check_reference(plan)
         check_rows(plan, self.rows, list(plan.rows) if plan.main_tasks else [], "that answers a task")
         for subject in plan.subjects:
-            if len(subject.concepts) < 2:
+            concepts = list(filter(plan.tasks[plan.main_tasks[0]].covers, subject.concepts))
+            if len(concepts) < 2:
                 raise SteerboardError("this needs at least two concepts")
-            if not plan.judges[plan.main_tasks[0]] and not all(one.keywords for one in subject.concepts):
+            if not plan.judges[plan.main_tasks[0]] and not all(one.keywords for one in concepts):
                 raise SteerboardError("this needs a judge, or keywords for every concept")
 
     def sections(self, findings: Findings) -> list[Section]:
-        steering = [recipe for recipe in findings.recipes if recipe.can("steer")]
+        task = findings.plan.main_tasks[0]
+        steering = [recipe for recipe in findings.recipes if task in findings.plan.tasks_of(recipe)]
         baselines = {one.concept.name: one for one in steering if one.row == findings.run.reference}
         concepts = [recipe.concept for recipe in baselines.values()]
         rows: list[list[Any]] = []
@@ -48,7 +50,7 @@ class Spillover(Analysis):
                     rows.append([recipe.row, recipe.concept.name, concept.name, *change])
                 names, means = [concept.name for concept in concepts], [change.mean for change in changes]
                 maps.setdefault(recipe.row, []).append(Series(recipe.concept.name, names, means))
-        score = "concept rating" if findings.plan.judges[findings.plan.main_tasks[0]] else "keyword share"
+        score = "concept rating" if findings.plan.judges[task] else "keyword share"
         caption = (
             f"The change from the baseline in each concept's {score}, when steering for one of them. "
             f"The diagonal is the effect that is wanted, and the rest is spillover. {INTERVALS}"

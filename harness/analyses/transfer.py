@@ -41,8 +41,11 @@ class Transfer(Analysis):
             at_home = _gains(run, row, home, score)
             for task in [home, *(name for name in plan.main_tasks if name != home)] if at_home else []:
                 gains = _gains(run, row, task, score)
-                kept = _share_kept(gains, at_home) if task != home else Estimate()
-                rows.append([row, task, *interval(list(gains.values())), *kept])
+                if gains:
+                    concepts = {one.concept for one in run.samples if (one.task, one.method) == (task, row)}
+                    same = _gains(run, row, home, score, concepts)
+                    kept = _share_kept(gains, same) if task != home else Estimate()
+                    rows.append([row, task, *interval(list(gains.values())), *kept])
         caption = (
             f"The effect is a row's `{score}` score minus the baseline's, on the same instructions. `kept` "
             f"divides it by the effect on `{home}`, and is left empty where that effect may be 0. Its 95% "
@@ -57,15 +60,17 @@ class Transfer(Analysis):
 
 def _home(plan: Plan) -> str:
     """The task that the rows were tuned on."""
-    tuning = plan.tuning_for(plan.subjects[0].concepts[0], "steer")
-    return tuning.task if tuning and tuning.task in plan.main_tasks else plan.main_tasks[0]
+    tunings = (plan.tuning_for(concept, "steer") for concept in plan.subjects[0].concepts)
+    return next((one.task for one in tunings if one and one.task in plan.main_tasks), plan.main_tasks[0])
 
 
-def _gains(run: Run, row: str, task: str, score: str) -> Gains:
+def _gains(run: Run, row: str, task: str, score: str, concepts: set[str] | None = None) -> Gains:
     values = {
         (one.method, one.concept, one.instruction, one.sample): one.scores.get(score)
         for one in run.samples
-        if one.task == task and one.method in (row, run.reference)
+        if one.task == task
+        and one.method in (row, run.reference)
+        and (not concepts or one.concept in concepts)
     }
     gains = defaultdict(list)
     for (method, concept, instruction, sample), value in values.items():

@@ -30,7 +30,7 @@ class RowWork:
 
 
 def check_plan(plan: Plan) -> list[RowWork]:
-    _check_scores(plan)
+    _check_tasks(plan)
     _check_judges(plan)
     fewest = min(len(subject.concepts) for subject in plan.subjects)
     if fewest < MIN_CONCEPTS and plan.generalize == "concepts":
@@ -45,6 +45,8 @@ def check_plan(plan: Plan) -> list[RowWork]:
 
 def tuned_choices(plan: Plan, recipe: Recipe, choices: dict[str, Choice]) -> dict[str, Choice]:
     """Those that tuning has to choose. Strengths do not matter where nothing is steered."""
+    if not choices or not plan.is_used(recipe):
+        return {}
     if plan.steers and recipe.can("steer"):
         return choices
     return {path: choices[path] for path in recipe.fitted_values}
@@ -60,15 +62,18 @@ def problem_of(plan: Plan, recipe: Recipe, tuning: Tuning) -> Problem:
     )
 
 
-def _check_scores(plan: Plan) -> None:
+def _check_tasks(plan: Plan) -> None:
     tune, place = plan.config.tune, plan.source.at("tune")
     _check_names(tune.metrics or (), scales, "metric", place.at("metrics"))
     if tune.objective and tune.objective not in (*RATINGS, *scales):
         known = [*RATINGS, *scales, *(name for task in plan.tasks for name in plan.scales(task))]
         _check_names([tune.objective], known, "score", place.at("objective"))
+    concepts = [concept.name for subject in plan.subjects for concept in subject.concepts]
     for name, task in plan.tasks.items():
         place = plan.source.at("tasks", name)
         _check_names(task.metrics or (), scales, "metric", place.at("metrics"))
+        _check_names(task.rows, [*plan.rows, *plan.config.methods], "row", place.at("rows"))
+        _check_names(task.concepts, concepts, "concept", place.at("concepts"))
         if task.headline:
             given = plan.scales(name).keys() - (scales.keys() - plan.metrics(name))
             _check_names([task.headline], given, "score", place.at("headline"))
@@ -83,10 +88,11 @@ def _check_names(names: Iterable[str], known: Iterable[str], what: str, place: S
 def _check_judges(plan: Plan) -> None:
     if plan.config.audit and not (plan.judge and plan.auditor):
         raise plan.source.at("audit").error("an audit needs two judges, and `none` is not one")
-    scorers = [scorer for judge in plan.all_judges for scorer in judge.scorers]
-    with plan.source.at("concepts").blamed():
-        for subject in plan.subjects:
-            for concept, scorer in product(subject.concepts, scorers):
+    concepts = [concept for subject in plan.subjects for concept in subject.concepts]
+    for name, judge in plan.judges.items():
+        scorers = [scorer for one in (judge, judge and plan.auditor) if one for scorer in one.scorers]
+        with plan.source.at("concepts").blamed():
+            for concept, scorer in product(filter(plan.tasks[name].covers, concepts), scorers):
                 scorer.check(concept)
 
 
@@ -115,8 +121,10 @@ def _work(plan: Plan, subject: Subject) -> list[RowWork]:
 def _check_use(plan: Plan, row: RowSpec, recipe: Recipe, owners: dict[tuple[str, str], str]) -> None:
     """`owners` holds the first concept that each row's vector or feature was used for."""
     pinned = recipe.methods[0].pinned_to() if row.kind else None
-    owner = owners.setdefault((row.name, repr(pinned)), recipe.concept.name)
-    if pinned is not None and owner != recipe.concept.name:
+    owner = recipe.concept.name
+    if pinned is not None and plan.is_used(recipe):
+        owner = owners.setdefault((row.name, repr(pinned)), owner)
+    if owner != recipe.concept.name:
         raise row.source.error(
             f"one vector or feature cannot stand for both '{owner}' and '{recipe.concept.name}'. "
             "Give each its own, with {by_concept: {name: value}}."
@@ -141,10 +149,9 @@ def _count(
         work.tuned |= tuned.keys()
         work.tune_answers += answers
         work.judge_calls += answers * len(CRITERIA) if plan.judges[tuning.task] else 0
-    for name, size in sizes.items():
-        if recipe.can(plan.tasks[name].action):
-            work.eval_answers += repeats * size
-            work.judge_calls += repeats * size * len(CRITERIA) if plan.judges[name] else 0
+    for name in plan.tasks_of(recipe):
+        work.eval_answers += repeats * sizes[name]
+        work.judge_calls += repeats * sizes[name] * len(CRITERIA) if plan.judges[name] else 0
 
 
 def _checked_tuning(plan: Plan, row: RowSpec, recipe: Recipe, option: str) -> Tuning:

@@ -1,7 +1,7 @@
 """Reads a config into its models, concepts, rows, tasks and judges. Nothing here loads a model."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -51,7 +51,7 @@ class Plan:
     judges: dict[str, Judge | None]  # each task's
     auditor: Judge | None
     rows: dict[str, RowSpec] = field(default_factory=dict)
-    _tunings: dict[tuple[Concept, str], Tuning | None] = field(default_factory=dict, init=False)
+    _tunings: dict[tuple[Concept, str], Tuning] = field(default_factory=dict, init=False)
 
     @property
     def generalize(self) -> Any:
@@ -95,15 +95,33 @@ class Plan:
     def headline(self, task: str) -> str:
         return self.tasks[task].headline or next(iter(self.tasks[task].declared()), MEANS[0])
 
+    def tasks_of(self, recipe: Recipe) -> list[str]:
+        """The tasks that run this row for this concept."""
+        return [
+            name
+            for name, task in self.tasks.items()
+            if recipe.can(task.action) and task.covers(recipe.concept) and self._has_row(name, recipe.row)
+        ]
+
+    def is_used(self, recipe: Recipe) -> bool:
+        """Whether a task runs it, or a row that takes from it."""
+        takers = (replace(recipe, row=name) for name, row in self.rows.items() if recipe.row in row.needs)
+        return bool(self.tasks_of(recipe)) or any(map(self.is_used, takers))
+
     def tuning(self, recipe: Recipe) -> Tuning | None:
         """Steering is tuned on a task that steers, and a row that only detects on one that detects."""
-        return self.tuning_for(recipe.concept, "steer" if self.steers and recipe.can("steer") else "detect")
+        action = "steer" if self.steers and recipe.can("steer") else "detect"
+        return self.tuning_for(recipe.concept, action, recipe.row)
 
-    def tuning_for(self, concept: Concept, action: str) -> Tuning | None:
-        if (concept, action) not in self._tunings:
-            found = (self._tuning_on(name, concept) for name in self._candidates(action))
-            self._tunings[concept, action] = next((tuning for tuning in found if tuning.cases), None)
-        return self._tunings[concept, action]
+    def tuning_for(self, concept: Concept, action: str, row: str | None = None) -> Tuning | None:
+        """On the first task that can serve. Those that run the row come before the others."""
+        names = [name for name in self._candidates(action) if self.tasks[name].covers(concept)]
+        for name in sorted(names, key=lambda name: bool(row) and not self._has_row(name, str(row))):
+            if (concept, name) not in self._tunings:
+                self._tunings[concept, name] = self._tuning_on(name, concept)
+            if self._tunings[concept, name].cases:
+                return self._tunings[concept, name]
+        return None
 
     @cached_property
     def pair_instructions(self) -> tuple[list[str], list[str]]:
@@ -112,6 +130,10 @@ class Plan:
         reported = [text for task in self.tasks.values() for text in task.reported(concept)]
         with self.source.at("pairs").blamed():
             return pair_instructions(self.config.pairs, reported)
+
+    def _has_row(self, task: str, row: str) -> bool:
+        point, named = self.rows[row].point, self.tasks[task].rows
+        return not named or row in named or (point is not None and point.curve in named)
 
     def _candidates(self, action: str) -> list[str]:
         """The task that the config names; or else those that give the objective; or else the main ones."""
@@ -141,12 +163,13 @@ def read_plan(source: Source) -> Plan:
     tasks = {name: read_task(name, source.at("tasks", name), source.at("tasks")) for name in config.tasks}
     subjects = _subjects(config, source)
     judge = load_judge(source.at("judge").holding(config.judge))
+    concepts = [concept for subject in subjects for concept in subject.concepts]
     judges = {}
     for name, task in tasks.items():
         place = source.at("tasks", name)
         judges[name] = judge if task.judge is None else load_judge(place.at("judge").holding(task.judge))
         with place.at(*{"data"} & (place.data or {}).keys()).blamed():
-            task.check([concept for subject in subjects for concept in subject.concepts], config)
+            task.check([one for one in concepts if not task.concepts or one.name in task.concepts], config)
     if config.tune.task not in (None, *tasks):
         hint = did_you_mean(config.tune.task, tasks)
         raise source.at("tune", "task").error(f"this is not one of the tasks. {hint}")

@@ -48,7 +48,9 @@ class Findings:
 
     def answers(self, recipe: Recipe, tasks: Sequence[str]) -> list[Answer]:
         """A row's stored answers on the eval split, with their tokens."""
-        work = [eval_assignment(self.plan, name, recipe) for name in tasks]
+        work = [
+            eval_assignment(self.plan, name, recipe) for name in tasks if name in self.plan.tasks_of(recipe)
+        ]
         outcomes = evaluate(self.fitter, [replace(one, judge=None, metrics=()) for one in work])
         return [answer for own in outcomes.values() for answer in answers_of(or_raise(own))]
 

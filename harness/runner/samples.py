@@ -73,7 +73,7 @@ def evaluate_rows(plan: Plan, fitter: Fitter, recipes: Sequence[Recipe]) -> list
     results: list[Evaluated] = []
     missing: dict[Assignment, Evaluated] = {}
     for name, task in plan.tasks.items():
-        own = [Evaluated(name, recipe) for recipe in recipes if recipe.can(task.action)]
+        own = [Evaluated(name, recipe) for recipe in recipes if name in plan.tasks_of(recipe)]
         results += own
         failure: Failure | None = None  # a task that cannot load is not tried again for each row
         for result in _not_stored(plan, fitter, name, own):

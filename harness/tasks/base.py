@@ -44,6 +44,10 @@ class Task(Strict):
 
     like: str | None = None
     """Another task, whose options this one starts from. Such a task is not tuned on by default."""
+    rows: tuple[str, ...] = ()
+    """The rows that it runs. By default, all."""
+    concepts: tuple[str, ...] = ()
+    """The concepts that it runs. By default, all."""
     headline: str | None = None
     """The score that ranks the rows. By default, the task's first."""
     judge: Any = "none"
@@ -97,6 +101,9 @@ class Task(Strict):
     def check(self, concepts: Sequence[Concept], config: Config) -> None:
         """Raises SteerboardError, before any model loads, if it cannot serve this config."""
 
+    def covers(self, concept: Concept) -> bool:
+        return not self.concepts or concept.name in self.concepts
+
     def decoding(self, shared: Decoding) -> Decoding:
         return shared.updated(self.generation)
 
@@ -114,7 +121,7 @@ class Task(Strict):
 
     def identity(self) -> Any:
         """What two runs must share for this task's results to be ranked together, as JSON values."""
-        return [code_digest(type(self)), self.model_dump(mode="json", exclude={"judge", "credit"})]
+        return [code_digest(type(self)), self.model_dump(mode="json", exclude=set(Task.model_fields))]
 
     def sources(self) -> list[str] | None:
         """Patterns for the files that its cases and scores come from, or None if that is not known."""

@@ -45,6 +45,9 @@ class Choices(Task):
         if not any(concept.questions for concept in concepts):
             raise SteerboardError("this needs a concept with `questions`, a file of two-way questions")
 
+    def covers(self, concept: Concept) -> bool:
+        return bool(concept.questions) and super().covers(concept)
+
     def cases(self, concept: Concept, split: Split) -> list[Case]:
         questions = [question for question in concept.questions if question.split == split][: self.limit]
         return [

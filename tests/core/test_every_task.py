@@ -5,6 +5,7 @@ import re
 from statistics import fmean
 
 import pytest
+from test_grading import ScriptedJudge  # noqa: F401 (it registers the judge)
 
 from harness.config.resources import BUILTIN
 from harness.errors import SteerboardError
@@ -119,8 +120,6 @@ def test_a_detectors_layer_is_tuned_on_auroc(project):
 
 
 def test_a_task_has_its_own_judge_and_headline(project):
-    import test_grading  # noqa: F401 (it registers the judge)
-
     mine = {"data": "prompts.csv"}
     own = mine | {"judge": {"kind": "scripted", "ratings": "111", "name": "own"}, "headline": "fluency"}
     tasks = {"shared": mine, "own": own, "none": mine | {"judge": "none"}}
@@ -145,3 +144,20 @@ def test_a_task_that_cannot_load_fails_alone(project, every_task):
 def test_an_option_that_a_task_would_ignore_is_refused(project, every_task):
     with pytest.raises(SteerboardError, match="has no use for `generation`"):
         project.run(tasks={"choices": {"generation": {"top_k": 3}}})
+
+
+def test_a_task_runs_only_its_own_rows_and_concepts(project, every_task):
+    project.config["concepts"].append("ice")
+    sweep = {"method": "random", "strength": {"sweep": [1, 2]}}
+    tasks = {"mine": {"data": "prompts.csv", "rows": ["a"], "concepts": ["ice"]}, "choices": {"rows": ["b"]}}
+    run = project.run(
+        methods={"a": sweep, "b": sweep}, tasks=tasks, tune={}, judge={"kind": "scripted", "ratings": "222"}
+    )
+    assert {(s.task, s.method, s.concept) for s in run.samples} == {
+        ("mine", "a", "ice"),
+        ("choices", "b", "the sea"),
+    }
+    assert {(t.method, t.concept, "matching" in t.scores) for t in run.trials} == {
+        ("a", "ice", False),
+        ("b", "the sea", True),
+    }

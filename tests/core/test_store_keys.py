@@ -103,6 +103,8 @@ CHANGES = {
         "headline": ("rep3", STAYS),
         "strength_grid": ({"unit": "norm", "values": [1]}, STAYS),
         "generalize": ("instructions", STAYS),
+        "rows": (["mine"], STAYS),
+        "concepts": (["the sea"], STAYS),
         "credit": ("Mine", STAYS),
     },
 }

@@ -125,7 +125,7 @@ class LmEval(Task):
         return ()
 
     def identity(self) -> Any:
-        options = self.model_dump(mode="json", exclude={"include_path"})
+        options = self.model_dump(mode="json", exclude={"include_path", *Task.model_fields})
         return [distribution("lm_eval").version, self.include_path and self.include_path.name, options]
 
     def sources(self) -> list[str] | None:
