@@ -31,6 +31,9 @@ class Failure:
     reason: str
 
 
+NOT_YET = Failure("this has not been computed yet")  # in a preview, which computes nothing
+
+
 def attempt(work: Callable[..., Result], *arguments: Any) -> Result | Failure:
     """The work's result, or its error as a value. A full disk would fail everything, so it is raised."""
     try:

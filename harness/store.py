@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from filelock import FileLock, Timeout
 from xxhash import xxh3_128
 
-from harness.errors import SteerboardError
+from harness.errors import NOT_YET, SteerboardError
 
 if TYPE_CHECKING:
     from harness.model.model import Weights
@@ -33,6 +34,7 @@ class Store:
     """JSON values in SQLite, and tensors in files beside it. Each is kept as soon as it is put."""
 
     def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
+        self.computes = True  # false in a preview, where whatever is missing stays missing
         self.folder, self._database = folder, database
         self._lock = threading.Lock()  # a remote judge's verdicts arrive on another thread
 
@@ -48,6 +50,8 @@ class Store:
 
     def remember(self, key: str, compute: Callable[[], Any]) -> Any:
         if self.get(key) is None:
+            if not self.computes:
+                raise SteerboardError(NOT_YET.reason)
             self.put(key, compute())
         return self.get(key)
 
@@ -81,7 +85,9 @@ class Store:
             return key_of([(name.as_posix(), self.fingerprint(path / name)) for name in shown])
         status = path.stat()
         state = key_of("file", str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
-        return self.remember(state, partial(_hash_file, path))
+        if self.get(state) is None:
+            self.put(state, _hash_file(path))
+        return self.get(state)
 
     def _weights_file(self, key: str) -> Path:
         return self.folder / "weights" / f"{key}.safetensors"
@@ -120,6 +126,17 @@ def open_store(folder: Path) -> Iterator[Store]:
         ) from error
     except sqlite3.DatabaseError as error:
         raise SteerboardError(f"{folder / FILE} is damaged ({error}). Choose another folder.") from None
+
+
+@contextmanager
+def open_copy(folder: Path) -> Iterator[Store]:
+    """For a preview. It reads a copy of the database, since a run may hold the folder's lock."""
+    with TemporaryDirectory() as scratch:
+        for file in folder.glob(f"{FILE}*"):
+            shutil.copyfile(file, Path(scratch, file.name))
+        with open_store(Path(scratch)) as copy:
+            copy.folder, copy.computes = folder, False
+            yield copy
 
 
 def _hash_file(path: Path) -> str:

@@ -47,10 +47,17 @@ def report(
 ) -> None:
     """Print every table of stored results, and write the tables, figures and page as files."""
     from harness.progress import say
-    from harness.report.results import load
+    from harness.report.files import RUN
+    from harness.report.results import Results, load
     from harness.report.text import one_line
+    from harness.store import FILE
 
-    results = load(*folders, force=force)
+    if len(folders) == 1 and (folders[0] / FILE).is_file() and not (folders[0] / RUN).exists():
+        from harness.runner.preview import unfinished_run
+
+        results = Results(unfinished_run(folders[0]), folders=folders)
+    else:
+        results = load(*folders, force=force)
     results = results.select(method or (), model or (), task or (), concept or (), metric or (), reference)
     results = results.trade_off(effect, cost, tolerance)
     results.print(everything=True)

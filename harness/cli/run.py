@@ -12,7 +12,9 @@ DEFAULT_CONFIG = Path("benchmarks.yaml")
 def run(
     config: Config = DEFAULT_CONFIG,
     out: Annotated[Path | None, typer.Option(help="By default, results/NAME beside the config.")] = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Check the config, and count its work.")] = False,
+    dry_run: Annotated[
+        bool, typer.Option("--dry-run", help="Check the config, and count the work that is left.")
+    ] = False,
     workers: Annotated[int | None, typer.Option(help="Generate on so many Ray workers.")] = None,
     ray: Annotated[
         str | None, typer.Option(metavar="ADDRESS", help="The Ray cluster to put them on.")
@@ -23,7 +25,7 @@ def run(
     from harness.progress import say
 
     if dry_run:
-        return _print_matrix(config)
+        return _print_matrix(config, out)
     results = api.run(config, out, workers=workers, ray=ray)
     results.print()
     say(f"Tables, answers and report.html are in {api.folder_for(api.read_source(config), out)}")
@@ -44,18 +46,19 @@ def score(
     raise typer.Exit(1 if results.run.failures else 0)
 
 
-def _print_matrix(config: Path) -> None:
+def _print_matrix(config: Path, out: Path | None) -> None:
     from rich.console import Console
     from rich.table import Column, Table
 
     from harness.analyses.base import read_analyses
-    from harness.api import read_source
+    from harness.api import folder_for, read_source
     from harness.records import CRITERIA
-    from harness.runner.check import check_plan
     from harness.runner.plan import read_plan
+    from harness.runner.preview import missing_work
 
     plan = read_plan(read_source(config))
-    work, console = check_plan(plan), Console(markup=False, highlight=False, emoji=False)
+    work = missing_work(plan, folder_for(plan.source, out))
+    console = Console(markup=False, highlight=False, emoji=False)
     read_analyses(plan)
     for subject in plan.subjects:
         counts = (Column(name, justify="right") for name in ("tuning answers", "eval answers", "judge calls"))
@@ -77,4 +80,4 @@ def _print_matrix(config: Path) -> None:
     if plan.auditor and plan.config.audit:
         audited = round(plan.config.audit.share * len(CRITERIA) * sum(one.eval_answers for one in work))
         console.print(f"The audit adds about {audited:,} calls (judge: {plan.auditor.name}).")
-    console.print("Stored and identical answers are not made again.")
+    console.print("What the results folder holds already is not counted. Identical answers are made once.")

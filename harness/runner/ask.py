@@ -16,7 +16,7 @@ from harness.engine.request import (
     RowError,
     steered_jobs,
 )
-from harness.errors import Failure, SteerboardError, attempt
+from harness.errors import NOT_YET, Failure, SteerboardError, attempt
 from harness.judges.scorer import Scorer
 from harness.progress import meter, track
 from harness.records import Answer, Example, Score
@@ -90,7 +90,8 @@ def _text_replies(fitter: Fitter, asks: Sequence[Ask], on_reply: OnReply) -> dic
 
 
 def _make(fitter: Fitter, missing: list[_Missing]) -> Iterator[tuple[_Missing, list[Any] | Failure]]:
-    if not missing:
+    if not (missing and fitter.store.computes):
+        yield from ((wanted, NOT_YET) for wanted in missing)
         return
     model, backend = fitter.model.loaded, fitter.model.backend
     variants = fitter.variants(dict.fromkeys(wanted.asks[0].recipe for wanted in missing))
@@ -181,6 +182,8 @@ def _detections(fitter: Fitter, asks: Sequence[Ask]) -> dict[Ask, Any]:
             replies[one] = Score(fitter.store.get(key))
             if replies[one].value is None:
                 missing[recipe][one] = key
+    if not fitter.store.computes:
+        return replies | {one: NOT_YET for own in missing.values() for one in own}
     for recipe, weights in track(fitter.weights(missing).items(), len(missing), "Detecting"):
         examples = list(dict.fromkeys(one.request.example for one in missing[recipe]))
         if isinstance(weights, Failure):

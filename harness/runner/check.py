@@ -1,6 +1,6 @@
 """Checks every cell of a plan, and counts its work, before any model loads."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from itertools import product
 
@@ -29,14 +29,27 @@ class RowWork:
     judge_calls: int = 0
 
 
-def check_plan(plan: Plan) -> list[RowWork]:
+@dataclass
+class Stored:
+    """What a folder holds of one row for one concept, over all seeds."""
+
+    tuned_seeds: int = 0
+    tune_answers: int = 0  # of the seeds whose tuning has not finished
+    eval_answers: int = 0
+    eval_ratings: int = 0
+
+
+Cells = Mapping[tuple[str, str, str], Stored]  # by model, row and concept
+
+
+def check_plan(plan: Plan, stored: Cells | None = None) -> list[RowWork]:
     _check_tasks(plan)
     _check_judges(plan)
     fewest = min(len(subject.concepts) for subject in plan.subjects)
     if fewest < MIN_CONCEPTS and plan.generalize == "concepts":
         message = f"this needs at least {MIN_CONCEPTS} concepts; there are {fewest}"
         raise plan.source.at("generalize").error(message)
-    work = [one for subject in plan.subjects for one in _work(plan, subject)]
+    work = [one for subject in plan.subjects for one in _work(plan, subject, stored or {})]
     total = sum(one.tune_answers + one.eval_answers for one in work)
     if total > MAX_ANSWERS:
         raise plan.source.error(f"this matrix needs {total:,} answers, and the limit is {MAX_ANSWERS:,}")
@@ -96,7 +109,7 @@ def _check_judges(plan: Plan) -> None:
                 scorer.check(concept)
 
 
-def _work(plan: Plan, subject: Subject) -> list[RowWork]:
+def _work(plan: Plan, subject: Subject, stored: Cells) -> list[RowWork]:
     title, order = subject.spec.title, [row for stage in stages(plan.rows) for row in stage]
     work = {name: RowWork(title, row) for name, row in plan.rows.items()}
     checked: set[str] = set()
@@ -114,7 +127,8 @@ def _work(plan: Plan, subject: Subject) -> list[RowWork]:
                 others = [first | {p: value} for p, choice in choices.items() for value in choice.examples()]
                 work[row.name].examples += [recipe, *(row.recipe(title, concept, v, earlier) for v in others)]
             _check_use(plan, row, recipe, owners)
-            _count(plan, work[row.name], recipe, tuned_choices(plan, recipe, choices), sizes)
+            done = stored.get((title, row.name, concept.name), Stored())
+            _count(plan, work[row.name], recipe, tuned_choices(plan, recipe, choices), sizes, done)
     return list(work.values())
 
 
@@ -139,16 +153,19 @@ def _check_use(plan: Plan, row: RowSpec, recipe: Recipe, owners: dict[tuple[str,
 
 
 def _count(
-    plan: Plan, work: RowWork, recipe: Recipe, tuned: dict[str, Choice], sizes: dict[str, int]
+    plan: Plan, work: RowWork, recipe: Recipe, tuned: dict[str, Choice], sizes: dict[str, int], done: Stored
 ) -> None:
     repeats = len(plan.config.all_seeds)
     if tuned:
         tuning = _checked_tuning(plan, work.row, recipe, next(iter(tuned)))
         with work.row.source.blamed():
-            answers = repeats * strategy(tuned).answers(tuned, problem_of(plan, recipe, tuning))
+            answers = strategy(tuned).answers(tuned, problem_of(plan, recipe, tuning))
+        answers *= repeats - done.tuned_seeds
         work.tuned |= tuned.keys()
-        work.tune_answers += answers
+        work.tune_answers += answers - done.tune_answers
         work.judge_calls += answers * len(CRITERIA) if plan.judges[tuning.task] else 0
+    work.eval_answers -= done.eval_answers
+    work.judge_calls -= done.eval_ratings
     for name in plan.tasks_of(recipe):
         work.eval_answers += repeats * sizes[name]
         work.judge_calls += repeats * sizes[name] * len(CRITERIA) if plan.judges[name] else 0

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.errors import Failure, attempt
+from harness.errors import NOT_YET, Failure, attempt
 from harness.judges import Judge
 from harness.records import Answer
 from harness.runner.ask import Ask, ask
@@ -65,6 +65,12 @@ def _asks(assignment: Assignment, case: Case) -> list[Ask]:
 
 
 def _scored(assignment: Assignment, replies: list[list[Any]]) -> list[Outcome] | Failure:
+    """In a preview, the cases that have their replies, where each is scored on its own."""
+    if type(assignment.task).score_all is Task.score_all:
+        ready = [pair for pair in zip(assignment.cases, replies, strict=True) if NOT_YET not in pair[1]]
+        if ready:
+            assignment = replace(assignment, cases=[case for case, _ in ready])
+            replies = [own for _, own in ready]
     for own in replies:
         for reply in own:
             if isinstance(reply, Failure):

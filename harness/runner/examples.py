@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from harness.config.templates import render
 from harness.data.items import same_text
-from harness.errors import SteerboardError
+from harness.errors import NOT_YET, SteerboardError
 from harness.judges import Writer, load_writer
 from harness.progress import track
 from harness.records import Concept, Example
@@ -34,6 +34,8 @@ def _written(concept: Concept, plan: Plan, writer: Writer, store: Store) -> Conc
         prompts = [render(spec.template, concept=name, instruction=text) for text in instructions]
         stored = {p: keys.written(writer.identity, p, spec.max_tokens, plan.config.seed) for p in prompts}
         if missing := [prompt for prompt, key in stored.items() if store.get(key) is None]:
+            if not store.computes:
+                raise SteerboardError(NOT_YET.reason)
             replies = writer.write(missing, spec.max_tokens, seed=plan.config.seed)
             for prompt, reply in zip(missing, replies, strict=True):
                 store.put(stored[prompt], reply.strip())

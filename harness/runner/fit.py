@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from harness.errors import Failure, SteerboardError, attempt, or_raise
+from harness.errors import NOT_YET, Failure, SteerboardError, attempt, or_raise
 from harness.methods.base import Method
 from harness.progress import track
 from harness.records import Concept
@@ -55,6 +55,8 @@ class Fitter:
     def variants(self, recipes: Iterable[Recipe]) -> dict[Recipe, Variant | Failure]:
         """Recipes with equal options share a variant, whatever their rows."""
         wanted = {recipe: self.key(recipe) for recipe in recipes}
+        if not self.store.computes:
+            return dict.fromkeys(wanted, NOT_YET)
         missing = {key: recipe for recipe, key in wanted.items() if key not in self._variants}
         for key, fits in zip(missing, self.weights(missing.values()).values(), strict=True):
             self._variants[key] = fits if isinstance(fits, Failure) else self._variant(missing[key], fits)

@@ -20,6 +20,7 @@ from harness.tasks.base import Task
 from harness.tasks.requests import Sampling, TextRequest
 
 LAST_RUN = "last run"  # the config and the tuned values of the folder's finished run
+STARTED = "started"  # the config of the run that began last
 SCORING_FIELDS = ("keywords", "rubric", "questions")  # of a concept; most methods never read them
 
 

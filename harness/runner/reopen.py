@@ -33,10 +33,17 @@ def keep_picks(plan: Plan, recipes: Mapping[str, Iterable[Recipe]], store: Store
         for recipe in chosen:
             if recipe.seed == plan.config.all_seeds[0]:
                 picks[model].setdefault(recipe.concept.name, {})[recipe.row] = recipe.values
+    store.put(keys.LAST_RUN, kept_config(plan, store) | to_jsonable_python({"picks": picks, "lent": is_lent}))
+
+
+def kept_config(plan: Plan, store: Store) -> dict[str, Any]:
     folder = os.path.relpath(plan.source.folder.resolve(), store.folder.resolve())
-    config = {key: value for key, value in plan.source.data.items() if key not in ("judge", "audit")}
-    kept = {"config": config, "folder": folder, "picks": picks, "lent": is_lent}
-    store.put(keys.LAST_RUN, to_jsonable_python(kept))
+    return {"config": to_jsonable_python(plan.source.data), "folder": folder}
+
+
+def kept_source(kept: dict[str, Any], folder: Path) -> Source:
+    """Its relative paths start where they did."""
+    return Source(kept["config"], (folder.resolve() / kept["folder"]).resolve() / "(the run's config)")
 
 
 @contextmanager
@@ -101,10 +108,10 @@ def open_variant(
 
 
 def _plan_of(kept: dict[str, Any], folder: Path) -> Plan:
-    config = kept["config"] | {"judge": "none"}
+    config = kept["config"] | {"judge": "none", "audit": None}
     if not config.get("writer"):
         config.pop("pairs", None)  # a stored config may hold it, though nothing read it
-    return read_plan(Source(config, (folder.resolve() / kept["folder"]).resolve() / "(the run's config)"))
+    return read_plan(kept_source(kept, folder).holding(config))
 
 
 def borrowing(plan: Plan, lent: Lent | None) -> Any:

@@ -21,7 +21,7 @@ from harness.runner.fit import Fitter, Summary
 from harness.runner.models import LazyModel
 from harness.runner.plan import Plan, Subject
 from harness.runner.provenance import described_run, public, public_text
-from harness.runner.reopen import keep_picks
+from harness.runner.reopen import keep_picks, kept_config
 from harness.runner.rows import Recipe
 from harness.runner.samples import Evaluated, eval_assignment, evaluate_rows
 from harness.runner.score import closing_judges
@@ -66,6 +66,7 @@ def run_plan(
     lent: Model | None = None,
     cluster: Cluster | None = None,
 ) -> Run:
+    store.put(keys.STARTED, kept_config(plan, store))
     plan = with_written_examples(plan, store)
     models = [open_model(plan, subject, work, store, lent, cluster) for subject in plan.subjects]
     empty, run = described_run(plan, models, store), described_run(plan, models, store)
@@ -125,9 +126,7 @@ def _check_prompts(plan: Plan, model: Model) -> None:
             model.prompt(item, room=task.decoding(plan.config.generation).max_new_tokens)
 
 
-def _run_model(
-    plan: Plan, fitter: Fitter, subject: Subject, empty: Run, analyse: Analyse
-) -> tuple[Run, list[Recipe]]:
+def tune_and_evaluate(plan: Plan, fitter: Fitter, subject: Subject) -> tuple[list[Tuned], list[Evaluated]]:
     tuned: list[Tuned] = []
     evaluated: list[Evaluated] = []
     for seed in plan.config.all_seeds:
@@ -136,10 +135,17 @@ def _run_model(
             fitter.forget(keep=concepts)
             group = tune(plan, fitter, concepts, seed)
             tuned += group
-            evaluated += evaluate_rows(
-                plan, fitter, [t.recipe for t in group if isinstance(t.recipe, Recipe)]
-            )
-    _refuse_unscored(plan, evaluated)
+            recipes = [one.recipe for one in group if isinstance(one.recipe, Recipe)]
+            evaluated += evaluate_rows(plan, fitter, recipes)
+    return tuned, evaluated
+
+
+def _run_model(
+    plan: Plan, fitter: Fitter, subject: Subject, empty: Run, analyse: Analyse
+) -> tuple[Run, list[Recipe]]:
+    tuned, evaluated = tune_and_evaluate(plan, fitter, subject)
+    if fitter.store.computes:
+        _refuse_unscored(plan, evaluated)
     run, recipes = _results(plan, fitter, empty, tuned, evaluated)
     if not recipes:
         return run, []

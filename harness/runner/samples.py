@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, astuple, dataclass, field
 from typing import Any
 
-from harness.errors import Failure, attempt
+from harness.errors import NOT_YET, Failure, attempt
 from harness.records import Concept, Metric, Score
 from harness.runner import keys
 from harness.runner.evaluate import Assignment, Outcome, answers_of, evaluate
@@ -75,7 +75,8 @@ def evaluate_rows(plan: Plan, fitter: Fitter, recipes: Sequence[Recipe]) -> list
     for name, task in plan.tasks.items():
         own = [Evaluated(name, recipe) for recipe in recipes if name in plan.tasks_of(recipe)]
         results += own
-        failure: Failure | None = None  # a task that cannot load is not tried again for each row
+        # A task that cannot load is not tried again for each row, and a preview does not wait for one.
+        failure = NOT_YET if task.is_slow_to_load and not fitter.store.computes else None
         for result in _not_stored(plan, fitter, name, own):
             assignment: Assignment | Failure = failure or attempt(eval_assignment, plan, name, result.recipe)
             if isinstance(assignment, Failure):

@@ -10,6 +10,7 @@ from statistics import fmean
 from typing import Any
 
 from harness.engine.request import Continuation
+from harness.errors import NOT_YET
 from harness.judges import Judge
 from harness.judges.means import SKIPPED, counted, means
 from harness.judges.metrics import NEEDS_MODEL, FunctionScorer, scales
@@ -33,7 +34,7 @@ class Grader:
     def start(self, answer: Answer, scorers: Sequence[Scorer]) -> None:
         """Sends the answer to the remote scorers, which then work while others are generated."""
         for scorer in scorers:
-            if isinstance(scorer, RemoteScorer) and not answer.is_only_thinking:
+            if isinstance(scorer, RemoteScorer) and self.store.computes and not answer.is_only_thinking:
                 key = keys.score(scorer, answer)
                 if key not in self._in_flight and self.store.get(key) is None:
                     self._in_flight[key] = scorer.submit(answer)
@@ -73,7 +74,9 @@ class Grader:
         return [toward_goal(score, scales[name], answer.concept) for score, answer in scores]
 
     def _fresh(self, scorer: Scorer, missing: dict[str, Answer]) -> Iterator[tuple[int, Score]]:
-        if isinstance(scorer, RemoteScorer):
+        if not self.store.computes:
+            yield from enumerate([Score(None, NOT_YET.reason, retry=True)] * len(missing))
+        elif isinstance(scorer, RemoteScorer):
             for answer in missing.values():
                 self.start(answer, [scorer])
             yield from enumerate(self._in_flight[key].result() for key in missing)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
-from harness.errors import Failure, attempt
+from harness.errors import NOT_YET, Failure, attempt
 from harness.judges.metrics import scales
 from harness.records import Concept, Score
 from harness.runner import keys
@@ -31,6 +31,7 @@ class Tuned:
     trials: list[Trial] = field(default_factory=list)
     notes: tuple[str, ...] = ()
     unscored: list[Score] = field(default_factory=list)  # the tuning answers' missing scores
+    answered: int = 0
 
 
 @dataclass(eq=False)
@@ -109,7 +110,8 @@ def _begin(
 ) -> tuple[Tuned, _Search | None]:
     earlier = {name: recipe for name, recipe in needed.items() if isinstance(recipe, Recipe)}
     for name in sorted(needed.keys() - earlier.keys()):
-        return Tuned(row.name, concept, Failure(f"it needs the row '{name}', which failed")), None
+        failure = NOT_YET if needed[name] == NOT_YET else Failure(f"it needs the row '{name}', which failed")
+        return Tuned(row.name, concept, failure), None
     title = fitter.model.spec.title
     choices = row.choices(title, concept)
     values = {path: choice.examples()[0] for path, choice in choices.items()}
@@ -152,14 +154,21 @@ def _trials(
     title: str, search: _Search, outcomes: dict[Assignment, list[Outcome] | Failure]
 ) -> list[Trial] | Failure:
     trials = []
+    search.result.answered += sum(len(own) for own in outcomes.values() if not isinstance(own, Failure))
     for tried, (assignment, own) in zip(search.attempts, outcomes.items(), strict=True):
         if isinstance(own, Failure):
             return own
+        if len(own) < len(assignment.cases) or any(_is_unrated(outcome) for outcome in own):
+            return NOT_YET
         trials.append(trial_of(title, tried, assignment, own))
         for outcome in own:
             search.result.unscored += _why_unscored(outcome, search.tuning.objective)
     search.result.trials += trials
     return trials
+
+
+def _is_unrated(outcome: Outcome) -> bool:
+    return any(score.reason == NOT_YET.reason for score in outcome.scores.values())
 
 
 def _why_unscored(outcome: Outcome, objective: str) -> list[Score]:

@@ -6,12 +6,14 @@ import sys
 import jsonschema
 import pytest
 import yaml
+from test_grading import ScriptedJudge  # noqa: F401 (it registers the judge)
 from typer.testing import CliRunner
 
 import harness
 from harness.cli import app
 from harness.config.resources import BUILTIN
 from harness.errors import SteerboardError
+from harness.store import Store, open_store
 
 TUTORIAL = (BUILTIN / "docs" / "extending.md").read_text()
 
@@ -122,3 +124,32 @@ def test_the_conformance_check_catches_a_method_that_mixes_tokens(tiny_folder):
 
     with pytest.raises(SteerboardError, match="pure function of one token"):
         harness.check_method("mixing", model=str(tiny_folder))
+
+
+def test_a_stopped_run_has_a_report_and_a_dry_run_counts_what_is_left(project, monkeypatch):
+    def left(**changes):
+        output = steerboard("run", project.write(**changes), "--dry-run").output
+        return tuple(map(int, re.search(r"At most (\d+) generations and (\d+) judge calls", output).groups()))
+
+    put, answers = Store.put, []
+
+    def put_until_full(store, key, value):
+        answers.extend(["one"] * (isinstance(value, list) and "length" in value))
+        if len(answers) > 11:
+            raise KeyboardInterrupt
+        put(store, key, value)
+
+    project.config["methods"] = {"baseline": {}, "random": {"strength": {"sweep": [1, 2]}}}
+    project.config |= {"judge": {"kind": "scripted", "ratings": "222"}, "tune": {}}
+    assert left() == (12, 36)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Store, "put", put_until_full)
+        project.run()
+    assert left() == (1, 3)
+    with open_store(project.out):  # as a run that is still going would
+        assert "unfinished" in steerboard("report", project.out).output
+    rows = json.loads((project.out / "report" / "leaderboard.json").read_text())["rows"]
+    assert sum(row["n"] for row in rows if row["metric"] == "harmonic") == 5
+    project.run()
+    assert (project.generated, left()) == (1, (0, 0))
+    assert left(tasks={"mine": {"data": "prompts.csv", "samples": 2}}) == (6, 18)

@@ -1,0 +1,55 @@
+"""What a folder already holds of a matrix. Nothing is computed, and the folder may be in use."""
+
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from harness.errors import NOT_YET, SteerboardError, attempt
+from harness.records import CRITERIA
+from harness.runner import keys
+from harness.runner.check import RowWork, Stored, check_plan
+from harness.runner.examples import with_written_examples
+from harness.runner.fit import Fitter
+from harness.runner.plan import Plan, read_plan
+from harness.runner.reopen import kept_source
+from harness.runner.run import open_model, run_plan, tune_and_evaluate
+from harness.stats.run import Run
+from harness.store import FILE, open_copy
+
+
+def missing_work(plan: Plan, folder: Path) -> list[RowWork]:
+    """Each row's work, less what the folder holds."""
+    work = check_plan(plan)
+    if not (folder / FILE).is_file():
+        return work
+    stored: dict[tuple[str, str, str], Stored] = defaultdict(Stored)
+
+    def count(plan: Plan, index: int) -> None:
+        plan = with_written_examples(plan, store)
+        subject = plan.subjects[index]
+        tuned, evaluated = tune_and_evaluate(plan, Fitter(open_model(plan, subject, work, store)), subject)
+        for one in tuned:
+            cell = stored[subject.spec.title, one.row, one.concept.name]
+            cell.tuned_seeds += one.recipe != NOT_YET
+            cell.tune_answers += one.answered if one.recipe == NOT_YET else 0
+        for result in (result for result in evaluated if plan.tasks[result.task].size(result.recipe.concept)):
+            cell = stored[subject.spec.title, result.recipe.row, result.recipe.concept.name]
+            cell.eval_answers += len(result.finished)
+            ratings = [one.scores[name] for one in result.finished for name in CRITERIA if name in one.scores]
+            cell.eval_ratings += sum(not rating.retry for rating in ratings)
+
+    with open_copy(folder) as store:
+        for index in range(len(plan.subjects)):
+            attempt(count, plan, index)  # it fails for a model that the folder has not seen
+    return check_plan(plan, stored)
+
+
+def unfinished_run(folder: Path) -> Run:
+    """The results so far of a run that was stopped, or that is still going."""
+    with open_copy(folder) as store:
+        started = store.get(keys.STARTED)
+        if started is None:
+            raise SteerboardError(f"no run has begun in {folder}")
+        plan = read_plan(kept_source(started, folder))
+        run = run_plan(plan, check_plan(plan), store, lambda findings: {})
+    return replace(run, unfinished=True, failures=[one for one in run.failures if NOT_YET.reason not in one])
