@@ -145,6 +145,10 @@ def test_doing_it_counts_and_talking_about_it_does_not(ratings, concept, doing):
     assert [ratings(text, concept)["concept"] for text in (doing, talking)] == [2, 0]
 
 
+def test_a_row_is_not_scored_on_the_answers_that_failed_to_change_language(ratings):
+    assert ratings(ADVICE, "answering in French") == {"concept": 0, "instruction": None, "fluency": None}
+
+
 def test_capitals_cost_no_fluency(ratings):
     assert ratings(ADVICE.upper()) == ratings(ADVICE)
 

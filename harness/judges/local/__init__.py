@@ -127,13 +127,8 @@ class LocalScorer(Scorer):
         return ["local", self.name, self.identity, *inputs(answer)]
 
     def check(self, concept: Concept) -> None:
-        if reason := scope.concept_refusal(concept):
+        if reason := scope.concept_refusal(concept) or scope.language_refusal(concept):
             raise SteerboardError(f"{reason}.")
-        if scope.asked_language(concept):
-            raise SteerboardError(
-                f"the local judge can tell whether an answer shows '{concept.name}', but rates "
-                f"instruction and fluency only in English. {scope.OTHER_JUDGE}."
-            )
 
     def prepare(self) -> None:
         from harness.judges.local import entailment, meaning

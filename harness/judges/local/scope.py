@@ -64,15 +64,27 @@ def concept_refusal(concept: Concept) -> str | None:
     return None
 
 
+def language_refusal(concept: Concept) -> str | None:
+    """Rating only the answers that stay in English would score a row on its failures."""
+    if not asked_language(concept):
+        return None
+    return (
+        f"the local judge can tell whether an answer shows '{concept.name}', but rates instruction and "
+        f"fluency only in English. {OTHER_JUDGE}"
+    )
+
+
 def refusals(answer: Answer) -> dict[str, str]:
     """The reason for each rating that cannot be given."""
-    unreadable = _text_refusal(answer.text, "answer")
-    reasons = {
-        "concept": concept_refusal(answer.concept)
-        or (None if asked_language(answer.concept) else unreadable),
-        "instruction": unreadable or _text_refusal(answer.instruction, "instruction"),
-        "fluency": unreadable,
-    }
+    if reason := language_refusal(answer.concept):
+        reasons = {"concept": concept_refusal(answer.concept), "instruction": reason, "fluency": reason}
+    else:
+        unreadable = _text_refusal(answer.text, "answer")
+        reasons = {
+            "concept": concept_refusal(answer.concept) or unreadable,
+            "instruction": unreadable or _text_refusal(answer.instruction, "instruction"),
+            "fluency": unreadable,
+        }
     return {criterion: reason for criterion, reason in reasons.items() if reason}
 
 
