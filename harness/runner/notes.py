@@ -74,6 +74,14 @@ def thinking_notes(outcomes: Sequence[Outcome]) -> list[str]:
     return [f"{note} {THINKING_ADVICE}"] if count else []
 
 
+def declined_notes(outcomes: Sequence[Outcome]) -> list[str]:
+    """Ratings that the judge did not give, and would not give on another run."""
+    ratings = [outcome.scores[name] for outcome in outcomes for name in CRITERIA if name in outcome.scores]
+    declined = [one for one in ratings if one.value is None and not one.retry and one is not STILL_THINKING]
+    reasons = Counter(rating.reason for rating in declined).most_common(3)
+    return [f"{count:,} of {len(ratings):,} ratings are unscored: {reason}." for reason, count in reasons]
+
+
 def why_unscored(outcomes: Sequence[Outcome]) -> str | None:
     """Why a task's answers give no table, if none was finished or a judge rated none."""
     if outcomes and all(one.answer and one.answer.is_only_thinking for one in outcomes):

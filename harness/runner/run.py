@@ -208,6 +208,7 @@ def _results(
             *notes.concept_notes(recipe.concept for recipe in recipes),
             *notes.tuning_notes(kept),
             *notes.thinking_notes(outcomes),
+            *notes.declined_notes(outcomes),
             *notes.route_notes(routes, model.pinned["dtype"]),
         ],
         failures=[*map(public_text, notes.failed_cells(tuned, evaluated) + notes.missing_ratings(scores))],
