@@ -87,6 +87,9 @@ def _imported(file: Path, parsed: _File, root: Path, module: str) -> Iterator[Pa
             continue
         path = folder.joinpath(*name.split("."))
         yield from filter(Path.is_file, (path.with_suffix(".py"), path / "__init__.py"))
+        if not path.is_relative_to(PACKAGE):  # importing from a package runs it, and those above it
+            above = (one / "__init__.py" for one in path.parents if one.is_relative_to(root) and one != root)
+            yield from filter(Path.is_file, above)
 
 
 def _is_users(package: str, root: Path, module: str) -> bool:

@@ -46,7 +46,7 @@ methods:
     edits:
       - {layer: 15, feature: 21576}
       - {layer: 19, feature: 93}
-    strength: {optimize: {steps: 200, batch: 10}}
+    strength: {optimize: {steps: 200, batch: 10, s0: 1.2}}
 
   eight-features:
     <<: *several
@@ -59,7 +59,7 @@ methods:
       - {layer: 23, feature: 111898}
       - {layer: 23, feature: 40788}
       - {layer: 23, feature: 21334}
-    strength: {optimize: {steps: 500, batch: 10}}
+    strength: {optimize: {steps: 500, batch: 10, s0: 1.2}}
 
 tasks:
   alpaca_eval: {}

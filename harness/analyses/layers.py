@@ -17,6 +17,7 @@ from harness.stats.sections import Section
 from harness.tuning.base import Attempt
 
 SPREAD = 7  # layers scanned by default
+AROUND = (0.7, 1, 1.4)  # times the row's strength, since one that was tuned at a layer favours that layer
 
 
 @analysis("layers")
@@ -27,7 +28,7 @@ class LayerScan(Analysis):
     layers: tuple[int, ...] = ()
     """By default, seven spread over the depth."""
     strengths: tuple[float, ...] = ()
-    """A line for each, in the row's unit. By default, the row's own strength."""
+    """A line for each, in the row's unit. By default, the row's own and one on each side of it."""
     limit: int | None = Field(None, ge=1)
     """At most so many of the tuning instructions."""
 
@@ -48,29 +49,39 @@ class LayerScan(Analysis):
         model.places |= {(layer, "") for layer in layers}  # one pass over the examples serves every fit
         lines: dict[str, dict[int, list[Trial]]] = defaultdict(lambda: defaultdict(list))
         for recipe in (recipe for recipe in findings.recipes if recipe.row == self.row):
-            for trial in self._scan(findings, recipe, layers):
-                at = f" at {trial.settings['strength']:g}" if self.strengths else ""
-                lines[self.row + at][trial.settings["layer"]].append(trial)
+            for label, strength in self._strengths(recipe).items():
+                for trial in self._scan(findings, recipe, layers, strength):
+                    lines[self.row + label][trial.settings["layer"]].append(trial)
             findings.fitter.forget(keep=())
         caption = "Means on the tune split, over all concepts. The method is fitted anew at each layer."
         heading = Section("layers", f"Layer scan: {self.row}", caption)
         return [curves_section(findings.run, heading, "layer", lines)] if lines else []
 
-    def _scan(self, findings: Findings, recipe: Recipe, layers: list[int]) -> list[Trial]:
+    def _strengths(self, recipe: Recipe) -> dict[str, dict[str, float]]:
+        """Each line's label, and the option that sets it apart."""
+        if self.strengths:
+            return {f" at {value:g}": {"strength": value} for value in self.strengths}
+        own = getattr(recipe.methods[0], "strength", None)
+        if not isinstance(own, int | float):
+            return {"": {}}
+        return {f" at {factor:g} times its strength": {"strength": factor * own} for factor in AROUND}
+
+    def _scan(
+        self, findings: Findings, recipe: Recipe, layers: list[int], strength: dict[str, float]
+    ) -> list[Trial]:
         [part], tuning = recipe.methods, findings.plan.tuning(recipe)
         if tuning is None:
             return []
         if part.pinned_to() is not None:
             raise SteerboardError(f"'{self.row}' names its own vector or feature, which belongs to one layer")
         attempts = {}
-        for strength in [{"strength": value} for value in dict.fromkeys(self.strengths)] or [{}]:
-            for layer in layers:
-                attempt = Attempt({"layer": layer, **strength}, tuple(range(len(tuning.cases))[: self.limit]))
-                moved = part.model_copy(update=attempt.values)
-                if {index for index, _ in moved.places()} - {layer}:
-                    raise SteerboardError(f"'{self.row}' steers layers that its option `layer` does not move")
-                attempts[assignment_of(findings.plan, replace(recipe, methods=(moved,)), tuning, attempt)] = (
-                    attempt
-                )
+        for layer in layers:
+            attempt = Attempt({"layer": layer, **strength}, tuple(range(len(tuning.cases))[: self.limit]))
+            moved = part.model_copy(update=attempt.values)
+            if {index for index, _ in moved.places()} - {layer}:
+                raise SteerboardError(f"'{self.row}' steers layers that its option `layer` does not move")
+            attempts[assignment_of(findings.plan, replace(recipe, methods=(moved,)), tuning, attempt)] = (
+                attempt
+            )
         outcomes, title = evaluate(findings.fitter, list(attempts)), findings.fitter.model.spec.title
         return [trial_of(title, attempt, one, or_raise(outcomes[one])) for one, attempt in attempts.items()]

@@ -1,7 +1,7 @@
 """Checks every cell of a plan, and counts its work, before any model loads."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import product
 
 from harness.config.source import Source
@@ -11,6 +11,7 @@ from harness.judges.metrics import scales
 from harness.records import CRITERIA, MIN_CONCEPTS
 from harness.runner.plan import RATINGS, Plan, Subject, Tuning
 from harness.runner.rows import Recipe, RowSpec, stages, strategy
+from harness.stats.metrics import BUILT_IN
 from harness.tuning.base import Choice, Problem
 
 MAX_ANSWERS = 20_000_000
@@ -44,6 +45,7 @@ Cells = Mapping[tuple[str, str, str], Stored]  # by model, row and concept
 
 def check_plan(plan: Plan, stored: Cells | None = None) -> list[RowWork]:
     _check_tasks(plan)
+    _check_score_names(plan)
     _check_judges(plan)
     fewest = min(len(subject.concepts) for subject in plan.subjects)
     if fewest < MIN_CONCEPTS and plan.generalize == "concepts":
@@ -92,6 +94,16 @@ def _check_tasks(plan: Plan) -> None:
             _check_names([task.headline], given, "score", place.at("headline"))
 
 
+def _check_score_names(plan: Plan) -> None:
+    """A name has one meaning in a run, since tables and ranks read a score by its name."""
+    meanings = BUILT_IN | scales
+    for name, task in plan.tasks.items():
+        for score, scale in ({} if task.is_slow_to_load else task.declared()).items():
+            if replace(meanings.setdefault(score, scale), description="") != replace(scale, description=""):
+                message = f"another task or metric has a score '{score}' on another scale. Rename one."
+                raise plan.source.at("tasks", name).error(message)
+
+
 def _check_names(names: Iterable[str], known: Iterable[str], what: str, place: Source) -> None:
     for name in names:
         if name not in known:
@@ -116,7 +128,7 @@ def _work(plan: Plan, subject: Subject, stored: Cells) -> list[RowWork]:
     owners: dict[tuple[str, str], str] = {}
     for concept in subject.concepts:
         earlier: dict[str, Recipe] = {}
-        sizes = {name: task.size(concept) for name, task in plan.tasks.items()}
+        sizes = {name: task.size(concept) for name, task in plan.tasks.items() if task.covers(concept)}
         for row in order:
             choices = row.choices(title, concept)
             first = {path: choice.examples()[0] for path, choice in choices.items()}
@@ -175,8 +187,8 @@ def _checked_tuning(plan: Plan, row: RowSpec, recipe: Recipe, option: str) -> Tu
     tuning, what = plan.tuning(recipe), f"`{option}` is to be tuned"
     if tuning is None:
         raise row.source.error(
-            f"{what}, but no task has a tune split for '{recipe.concept.name}'. Give one value, add such a "
-            "task, or name one with `tune: {task: NAME}`."
+            f"{what}, but no task has a tune split for '{recipe.concept.name}' with instructions that "
+            "none reports on. Give one value, add such a task, or name one with `tune: {task: NAME}`."
         )
     known = plan.scales(tuning.task)
     if tuning.objective in RATINGS and tuning.objective not in known:

@@ -5,14 +5,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from harness.errors import NOT_YET, Failure, attempt
+from harness.errors import NOT_YET, Failure, SteerboardError, attempt, did_you_mean
 from harness.judges import Judge
 from harness.records import Answer
 from harness.runner.ask import Ask, ask
 from harness.runner.fit import Fitter
 from harness.runner.rows import Recipe
 from harness.runner.score import STILL_THINKING, Grader, Scores, as_score, toward_goal
-from harness.tasks.base import Case, Task
+from harness.tasks.base import Case, Task, Values
 from harness.tasks.requests import Sampling
 
 
@@ -86,14 +86,25 @@ def _outcomes(assignment: Assignment, replies: list[list[Any]]) -> list[Outcome]
     for one in scored:
         first = firsts.get(one.case)
         answer = task.as_rated(first) if isinstance(first, Answer) else None
-        scores = {name: as_score(value) for name, value in one.scores.items()}
+        scores = {name: as_score(value) for name, value in _declared(one.scores or {}, task).items()}
         for name in scores.keys() & scales.keys():
             scores[name] = toward_goal(scores[name], scales[name], concept)
         if answer and answer.is_only_thinking:
             scores = dict.fromkeys(scores, STILL_THINKING)
-        text = one.answer or (answer.text if answer else "")
+        text = one.answer or (first.text if isinstance(first, Answer) else "")
         outcomes.append(Outcome(one.case.instruction, one.case.sample, text, scores, answer))
     return outcomes
+
+
+def _declared(scores: Values, task: Task) -> Values:
+    """A score that `scales` declares and the task leaves out is unscored."""
+    if not task.scales or any(scale.aggregate != "mean" for scale in task.scales.values()):
+        return scores
+    for name in scores.keys() - task.scales.keys():
+        raise SteerboardError(
+            f"the score '{name}' is not in the task's `scales`. {did_you_mean(name, task.scales)}"
+        )
+    return dict.fromkeys(task.scales) | dict(scores)
 
 
 def _rate(grader: Grader, outcomes: dict[Assignment, list[Outcome]]) -> None:

@@ -92,14 +92,16 @@ def score(scorer: Scorer, answer: Answer) -> str:
     return key_of("score", scorer.name, scorer.key(answer))
 
 
-def task_sources(task: Task) -> str:
-    return key_of("task", code_digest(type(task)), task.identity())
+def task_sources(task: Task, folder: Path) -> str:
+    """Its sources are paths, so the paths that lead to them count here."""
+    options = task.model_dump(mode="json", exclude=set(Task.model_fields))
+    return key_of("task", code_digest(type(task)), task.identity(), options, str(folder.resolve()))
 
 
 def task_content(task: Task, patterns: Sequence[str], folder: Path, store: Store) -> str:
     names = (name for each in patterns for name in glob(each, root_dir=folder, recursive=True))  # noqa: PTH207
     files = [file for name in sorted(names) if (file := folder / name).is_file()]
-    return key_of(task_sources(task), [(file.name, store.fingerprint(file)) for file in files])
+    return key_of(task_sources(task, folder), [(file.name, store.fingerprint(file)) for file in files])
 
 
 def task_scores(content: str, model: str, effect: str, sampling: Sampling) -> str:

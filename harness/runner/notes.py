@@ -1,7 +1,7 @@
 """The sentences under a table: what a reader should know, and what failed."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 from harness.engine.request import Route
 from harness.errors import Failure
@@ -11,8 +11,17 @@ from harness.runner.rows import Recipe
 from harness.runner.samples import Evaluated
 from harness.runner.score import STILL_THINKING
 from harness.runner.tune import Tuned
+from harness.tasks.base import Task, task
 
 THINKING_ADVICE = "Raise `max_new_tokens`, or turn thinking off in the model's `chat_template_args`."
+
+
+def task_notes(tasks: Mapping[str, Task]) -> list[str]:
+    return [
+        f"'{name}' has `data`, so it is a judged task. For the task of that name, add `kind: {name}`."
+        for name, one in tasks.items()
+        if name in task.entries and not isinstance(one, task.entries[name])
+    ]
 
 
 def method_notes(recipes: Sequence[Recipe]) -> list[str]:

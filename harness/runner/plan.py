@@ -126,8 +126,10 @@ class Plan:
     @cached_property
     def pair_instructions(self) -> tuple[list[str], list[str]]:
         """What the writer answers: for fitting, and to hold out."""
-        concept = self.subjects[0].concepts[0]
-        reported = [text for task in self.tasks.values() for text in task.reported(concept)]
+        reported: set[str] = set()
+        for task in self.tasks.values():
+            for concept in filter(task.covers, self.subjects[0].concepts):
+                reported.update(task.reported(concept))
         with self.source.at("pairs").blamed():
             return pair_instructions(self.config.pairs, reported)
 
@@ -149,7 +151,7 @@ class Plan:
 
     def _tuning_on(self, name: str, concept: Concept) -> Tuning:
         """Never a case that any task reports on."""
-        reported = [task.reported(concept) for task in self.tasks.values()]
+        reported = [task.reported(concept) for task in self.tasks.values() if task.covers(concept)]
         cases = self.tasks[name].cases(concept, "tune")
         cases = [case for case in cases if not any(case.instruction in texts for texts in reported)]
         return Tuning(

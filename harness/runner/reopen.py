@@ -1,9 +1,10 @@
 """Keeps what a finished run chose, so that its rows can be used again without tuning or a judge."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from weakref import WeakValueDictionary
@@ -12,6 +13,7 @@ from pydantic_core import to_jsonable_python
 
 from harness.config.source import Source
 from harness.errors import SteerboardError, did_you_mean
+from harness.progress import say
 from harness.runner import keys
 from harness.runner.examples import with_written_examples
 from harness.runner.fit import Fitter
@@ -22,18 +24,22 @@ from harness.runner.variants import Variant
 from harness.store import FILE, Store, open_store
 
 Lent = tuple[Any, Any]  # a transformers model that the user loaded, and its tokenizer or None
+Picks = list[tuple[Recipe, str]]  # tuned rows, each with the key of its steering
 
 _in_use: WeakValueDictionary[Any, LazyModel] = WeakValueDictionary()  # so that variants share their model
 
 
-def keep_picks(plan: Plan, recipes: Mapping[str, Iterable[Recipe]], store: Store, is_lent: bool) -> None:
+def keep_picks(plan: Plan, chosen: Mapping[str, Picks], store: Store, is_lent: bool) -> None:
     """With several seeds, those of the first."""
-    picks: dict[str, dict[str, dict]] = {model: {} for model in recipes}
-    for model, chosen in recipes.items():
-        for recipe in chosen:
+    picks: dict[str, dict[str, dict]] = {model: {} for model in chosen}
+    steerings = []
+    for model, own in chosen.items():
+        for recipe, key in own:
             if recipe.seed == plan.config.all_seeds[0]:
                 picks[model].setdefault(recipe.concept.name, {})[recipe.row] = recipe.values
-    store.put(keys.LAST_RUN, kept_config(plan, store) | to_jsonable_python({"picks": picks, "lent": is_lent}))
+                steerings.append(key)
+    kept = {"picks": picks, "steerings": steerings, "version": version("steerboard"), "lent": is_lent}
+    store.put(keys.LAST_RUN, kept_config(plan, store) | to_jsonable_python(kept))
 
 
 def kept_config(plan: Plan, store: Store) -> dict[str, Any]:
@@ -83,7 +89,15 @@ def open_row(
 
         with borrowing(plan, lent)() as loaded:
             fitter = Fitter(LazyModel(subject.spec, plan.config, store, loaded))
-            yield plan, fitter, recipe(_one("row", row, picks))
+            found = recipe(_one("row", row, picks))
+            if kept.get("version") != version("steerboard"):
+                say("Another version of Steerboard made this run. The row uses today's code.")
+            elif fitter.key(found) not in kept["steerings"]:
+                raise SteerboardError(
+                    f"the model, code or files behind '{row}' have changed since the run, so it would not be "
+                    "the row of its table. Run the matrix again, which computes only what changed."
+                )
+            yield plan, fitter, found
 
 
 def open_variant(

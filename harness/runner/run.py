@@ -10,7 +10,7 @@ from functools import partial
 from typing import TYPE_CHECKING, Any
 
 from harness.engine.request import Route
-from harness.errors import Failure, SteerboardError, or_raise
+from harness.errors import Failure, SteerboardError, attempt, or_raise
 from harness.judges.metrics import scales
 from harness.records import Answer
 from harness.runner import keys, notes
@@ -21,7 +21,7 @@ from harness.runner.fit import Fitter, Summary
 from harness.runner.models import LazyModel
 from harness.runner.plan import Plan, Subject
 from harness.runner.provenance import described_run, public, public_text
-from harness.runner.reopen import keep_picks, kept_config
+from harness.runner.reopen import Picks, keep_picks, kept_config
 from harness.runner.rows import Recipe
 from harness.runner.samples import Evaluated, eval_assignment, evaluate_rows
 from harness.runner.score import closing_judges
@@ -70,7 +70,7 @@ def run_plan(
     plan = with_written_examples(plan, store)
     models = [open_model(plan, subject, work, store, lent, cluster) for subject in plan.subjects]
     empty, run = described_run(plan, models, store), described_run(plan, models, store)
-    picks: dict[str, list[Recipe]] = {}
+    picks: dict[str, Picks] = {}
     with closing_judges(*plan.all_judges):
         for subject in plan.subjects:
             model, title = models.pop(0), subject.spec.title
@@ -142,15 +142,20 @@ def tune_and_evaluate(plan: Plan, fitter: Fitter, subject: Subject) -> tuple[lis
 
 def _run_model(
     plan: Plan, fitter: Fitter, subject: Subject, empty: Run, analyse: Analyse
-) -> tuple[Run, list[Recipe]]:
+) -> tuple[Run, Picks]:
     tuned, evaluated = tune_and_evaluate(plan, fitter, subject)
     if fitter.store.computes:
-        _refuse_unscored(plan, evaluated)
+        _refuse_unreadable(plan, evaluated)
     run, recipes = _results(plan, fitter, empty, tuned, evaluated)
     if not recipes:
         return run, []
-    for name, task in plan.tasks.items():
-        run.sections.extend(task.sections(name, run, subject.concepts))
+    needed = {name for row in plan.rows.values() for name in row.needs}
+    chosen = [one.recipe for one in tuned if isinstance(one.recipe, Recipe)]
+    picks = [(one, fitter.key(one)) for one in chosen if one in recipes or one.row in needed]
+    sections = {
+        f"the tables of {name}": attempt(task.sections, name, run, subject.concepts)
+        for name, task in plan.tasks.items()
+    }
     first = plan.config.all_seeds[0]
     findings = Findings(
         run=replace(
@@ -162,21 +167,27 @@ def _run_model(
         plan=plan,
         fitter=fitter,
     )
-    for name, sections in analyse(findings).items():
-        if isinstance(sections, Failure):
-            run.failures.append(public_text(f"analysis {name}: {sections.reason}"))
+    sections |= {f"analysis {name}": own for name, own in analyse(findings).items()}
+    for name, own in sections.items():
+        if isinstance(own, Failure):
+            run.failures.append(public_text(f"{name}: {own.reason}"))
         else:
-            run.sections.extend(sections)
-    return run, list(recipes)
+            run.sections.extend(own)
+    return run, picks
 
 
-def _refuse_unscored(plan: Plan, evaluated: Sequence[Evaluated]) -> None:
-    """A task whose answers got no ratings fails, so that it gives no table of blanks."""
+def _refuse_unreadable(plan: Plan, evaluated: Sequence[Evaluated]) -> None:
+    """Fails the tasks that would give a table of blanks, or one that is ranked backwards."""
     for name in plan.tasks:
         own = [result for result in evaluated if result.task == name]
         if reason := notes.why_unscored([outcome for result in own for outcome in result.finished]):
             for result in own:
                 result.outcomes = Failure(reason)
+    directions: dict[str, bool] = {}
+    for result in evaluated:  # lm-eval's scores are known only now
+        for score, scale in result.scales.items():
+            if directions.setdefault(score, scale.higher_is_better) != scale.higher_is_better:
+                result.outcomes = Failure(f"another task has a score '{score}' with the other direction")
 
 
 def _results(
@@ -204,6 +215,7 @@ def _results(
         trials=[trial for one in kept for trial in one.trials],
         settings={title: _settings(recipes)},
         notes=[
+            *notes.task_notes(plan.tasks),
             *notes.method_notes(list(recipes)),
             *notes.concept_notes(recipe.concept for recipe in recipes),
             *notes.tuning_notes(kept),

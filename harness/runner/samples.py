@@ -103,7 +103,11 @@ def _score_keys(
 ) -> list[tuple[Evaluated, str]]:
     """Where each row's scores are stored, for a task that has named its sources."""
     task = plan.tasks[name]
-    sources = fitter.store.get(keys.task_sources(task)) if results and task.is_slow_to_load else None
+    sources = (
+        fitter.store.get(keys.task_sources(task, plan.source.folder))
+        if results and task.is_slow_to_load
+        else None
+    )
     if sources is None:
         return []
     content = keys.task_content(task, sources, plan.source.folder, fitter.store)
@@ -131,7 +135,7 @@ def _store(plan: Plan, fitter: Fitter, name: str, results: list[Evaluated]) -> N
     task = plan.tasks[name]
     if not (results and task.is_slow_to_load):
         return
-    fitter.store.put(keys.task_sources(task), task.sources())
+    fitter.store.put(keys.task_sources(task, plan.source.folder), task.sources())
     for result, key in _score_keys(plan, fitter, name, results):
         if not isinstance(result.outcomes, Failure):
             scales = {k: asdict(scale) for k, scale in result.scales.items()}

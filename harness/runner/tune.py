@@ -173,8 +173,10 @@ def _is_unrated(outcome: Outcome) -> bool:
 
 def _why_unscored(outcome: Outcome, objective: str) -> list[Score]:
     """The missing score behind the objective, if it is missing. A mean is missing for a rating's reason."""
-    score = outcome.scores.get(objective)
-    if score is None or score.value is not None:
+    if objective in AGGREGATES:
+        objective = AGGREGATES[objective].inputs[0]
+    score = outcome.scores.get(objective, Score(None, "the task does not give this score"))
+    if score.value is not None:
         return []
     causes = [one for one in outcome.scores.values() if one.retry] if objective in RATINGS else []
     return causes[:1] or [score]

@@ -55,6 +55,9 @@ class GenerateRequest:
 
     kind: ClassVar = "answer"
 
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "history", tuple(map(tuple, self.history)))  # a task may give lists
+
     @property
     def item(self) -> Item:
         return Item(self.instruction, self.history)

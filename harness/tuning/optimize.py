@@ -37,7 +37,7 @@ class Optimize(Choice):
     kernel: Literal["rbf", "matern"] = "rbf"
     auxiliary_weight: float = Field(0.05, ge=0)
     """An answer whose harmonic mean is 0 costs this times |surprise - s0| + k·rep3."""
-    s0: float | Literal["fit"] = PUBLISHED[0]
+    s0: float | Literal["fit"] = "fit"
     k: float | Literal["fit"] = PUBLISHED[1]
     resample_every: int = Field(5, ge=0)
     """Every so many steps, the best point so far is tried again. 0 is never."""

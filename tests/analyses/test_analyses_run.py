@@ -213,7 +213,10 @@ def test_other_options_and_the_eval_split(run, write):
         ({"analyses": {"optimizer": {"rows": ["swept"]}}}, "tuned by `optimize`"),
         ({"analyses": {"layers": {"row": "baseline"}}}, "whose method has a `layer`"),
         ({"analyses": {"failures": {}}, "judge": "none", "methods": {"baseline": {}}}, "needs a judge"),
-        ({"methods": {"diffmean": {"layer": {"optimize": {"range": [0, 2]}}, "strength": 1}}}, "integer"),
+        (
+            {"methods": {"diffmean": {"layer": {"optimize": {"range": [0, 2]}}, "strength": 1}}},
+            "whole number",
+        ),
     ],
 )
 def test_mistakes_are_named_before_any_work(write, changes, message):

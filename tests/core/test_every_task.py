@@ -161,3 +161,48 @@ def test_a_task_runs_only_its_own_rows_and_concepts(project, every_task):
         ("a", "ice", False),
         ("b", "the sea", True),
     }
+
+
+SLOPPY = """
+import harness
+
+@harness.task("sloppy")
+class Sloppy(harness.Task):
+    fault: str = ""
+    scales = {"length": harness.Metric()}
+
+    def cases(self, concept, split):
+        history = [["user", "Hi."], ["assistant", "Hello."]]
+        texts = [f"{split} {number} {dict(ice=1)[concept.name]}" for number in range(3)]
+        return [harness.Case(text, [harness.GenerateRequest(text, history)]) for text in texts]
+
+    def score(self, case, replies):
+        if self.fault != "sparse" or " 0 " in case.instruction:
+            return {"lenght" if self.fault == "typo" else "length": len(replies[0].text)}
+
+    def sections(self, name, run, concepts):
+        return [1 / 0] if self.fault == "tables" else []
+
+@harness.task("backwards")
+class Backwards(Sloppy):
+    scales = {"length": harness.Metric(higher_is_better=False)}
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "words"),
+    [
+        ("sparse", "4 of 6 tuning answers have no 'length' score"),
+        ("typo", "Did you mean 'length'"),
+        ("tables", "the tables of sloppy: ZeroDivisionError"),
+    ],
+)
+def test_a_tasks_own_faults_are_named_and_lose_nothing_else(project, fault, words):
+    (project.folder / "sloppy.py").write_text(SLOPPY)
+    project.config |= {"plugins": ["sloppy.py"], "concepts": ["the sea", "ice"], "tune": {}}
+    sloppy = {"fault": fault, "concepts": ["ice"], "metrics": ["surprise"]}
+    tasks = {"sloppy": sloppy, "mine": {"data": "prompts.csv", "rows": ["baseline"]}}
+    run = project.run(methods={"baseline": {}, "random": {"strength": {"sweep": [1, 2]}}}, tasks=tasks)
+    assert words in " ".join(run.failures) and len([s for s in run.samples if s.task == "mine"]) == 6
+    with pytest.raises(SteerboardError, match="a score 'length' on another scale"):
+        project.run(tasks={"sloppy": sloppy, "backwards": sloppy})

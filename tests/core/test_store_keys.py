@@ -123,12 +123,15 @@ def rerun(project, monkeypatch):
     """Runs the matrix in a copy of a warm folder. It gives the results, and the fits and answers made."""
     files = {
         "plugin.py": PLUGIN,
-        "helper.py": "SHIFT = 0",
+        "helper.py": "from parts.inner import MORE\nSHIFT = 0 + MORE",
+        "parts/__init__.py": "BASE = 0",
+        "parts/inner.py": "from . import BASE\nMORE = BASE",
         "chat.j2": "{% for m in messages %}{{ m.content }}{% endfor %}",
         "examples.csv": "text,label\nThe sea is wide.,1\nThe hill is high.,0",
         "other.csv": "instruction\nOne.\nTwo.",
         "words.j2": "Speak of {{ concept }}.",
     }
+    (project.folder / "parts").mkdir()
     for name, content in files.items():
         (project.folder / name).write_text(content)
     np.save(project.folder / "v.npy", np.arange(32.0))
@@ -213,7 +216,8 @@ def test_after_any_file_changes_a_warm_folder_gives_what_an_empty_one_does(proje
     assert answers["own_tokens"] != answers["late"]
     for name, old, new, expected in [
         ("helper.py", b"0", b"9", MOVES),
-        ("helper.py", b"0", b"0  # a comment", STAYS),
+        ("helper.py", b"+ MORE", b"+ MORE  # a comment", STAYS),
+        ("parts/__init__.py", b"0", b"9", MOVES),
         ("plugin.py", b"+ SHIFT", b"* -1", MOVES),
         ("plugin.py", b"prompt_length + 1", b"prompt_length - 9", MOVES),
         ("plugin.py", b"import harness", b'"""A docstring."""\n\n# A comment.\nimport harness', STAYS),

@@ -79,3 +79,15 @@ def test_a_run_on_a_loaded_model_gives_variants_of_it(project):
     assert module.training
     with pytest.raises(SteerboardError, match="already loaded"):
         harness.load(project.out).variant("diffmean")
+
+
+def test_a_variant_is_the_row_of_the_table_or_is_refused(project):
+    (project.folder / "words.j2").write_text("Speak of {{ concept }}.")
+    methods = {"prompt": {"template": "words.j2"}, "diffmean": {"strength": {"sweep": [3, 4]}}}
+    methods["random"] = {"strength": {"from": "diffmean"}}
+    project.run(methods=methods, tasks={"mine": {"data": "prompts.csv", "rows": ["prompt", "random"]}})
+    results = harness.load(project.out)
+    assert results.variant("random").settings == results.run.settings["tiny"]["random"]["the sea"]
+    (project.folder / "words.j2").write_text("Sing of {{ concept }}.")
+    with pytest.raises(SteerboardError, match="have changed since the run"):
+        results.variant("prompt")
