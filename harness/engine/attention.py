@@ -1,12 +1,14 @@
 """The attention and mask functions that stock modules call when they run over packed tokens."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.nn.functional import pad, scaled_dot_product_attention
 from transformers import AttentionInterface, AttentionMaskInterface
 
@@ -17,6 +19,11 @@ _HARMLESS = {"dropout", "sliding_window", "position_ids", "use_cache", "is_causa
 
 class UnsupportedError(Exception):
     """The model does something that packed tokens cannot reproduce."""
+
+
+def unplanned_attention() -> AbstractContextManager[Any]:
+    """Leaves out cuDNN's attention, which is planned anew for each shape."""
+    return sdpa_kernel([SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH])
 
 
 @dataclass(frozen=True)

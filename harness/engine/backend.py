@@ -92,7 +92,8 @@ class LocalBackend:
                     known[adapter] = as_edits(self.module, adapter)
                 except SteerboardError as error:
                     raise RowError(row.index, str(error)) from None
-            job = replace(row.job, edits=(*known[adapter], *row.job.edits), adapter=None)
+            edits: tuple[Edit, ...] = known[adapter] + row.job.edits
+            job = replace(row.job, edits=edits, adapter=None)
             yield Row(row.index, job, row.answer)
 
     def _generate(self, on_token: OnToken | None, rows: list[Row[Request]]) -> Iterator[Completion]:

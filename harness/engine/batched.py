@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from harness.engine.attention import unplanned_attention
 from harness.engine.likelihood import read_logits, split_by_row
 from harness.engine.request import Completion, Continuation, Likelihood, OnToken, Request
 from harness.engine.rows import Job, Row, advance, blaming, editor_for, smaller_batch, with_twins
@@ -73,7 +74,7 @@ class Stream:
             place: partial(self.editor.apply, place, owners, positions.ravel())
             for place in self.editor.places
         }
-        with blaming(self.rows):
+        with blaming(self.rows), unplanned_attention():
             output = self._forward(inputs, dict(steer))
         self.cache = output.get("cache") if use_cache else None
         return output.logits[:, -count:].to(torch.float32, copy=True)

@@ -6,10 +6,9 @@ from functools import partial
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.attention import SDPBackend, sdpa_kernel
 from transformers import DynamicCache
 
-from harness.engine.attention import Rule, UnsupportedError
+from harness.engine.attention import Rule, UnsupportedError, unplanned_attention
 from harness.engine.cache import PAGE, Cache
 from harness.engine.packed import Block, Mixer, PackedModel, take
 from harness.engine.rows import Row, blaming, editor_for
@@ -19,8 +18,6 @@ from harness.model.devices import sent
 
 PREFILL_TOKENS = 32768  # in one pass, before sharing
 LONG_ROW_QUERIES = 256  # that attend at a time, where a long row needs a mask
-# Not cuDNN's, which is planned anew for each shape.
-_ATTENTIONS = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
 
 
 class Prefill:
@@ -50,7 +47,7 @@ class Prefill:
     def run(self, wanted: np.ndarray) -> tuple[Tensor, np.ndarray]:
         """The distinct final states of the `wanted` tokens, and which of them each token has."""
         inputs = sent(np.stack([self.tokens, self.positions]), self.model.device)
-        with blaming(self.rows), sdpa_kernel(_ATTENTIONS):
+        with blaming(self.rows), unplanned_attention():
             states = self.model.states(self, inputs)
         nodes, which = np.unique(self.trie.node[wanted], return_inverse=True)
         return take(states, torch.as_tensor(nodes)), which
@@ -95,7 +92,7 @@ class Prefill:
             last = self.trie.node[self.bounds[1:] - 1]
             ending = np.flatnonzero((nodes.start <= last) & (last < nodes.stop))
             which = np.searchsorted(self.trie.node[end[:, 0] - 1], last[ending])
-            self.cache.recurrent.fill(layer, [self.rows[number] for number in ending], states, which)
+            self.cache.recurrent.fill(layer, [self.rows[number] for number in ending.tolist()], states, which)
         return take(output.flatten(0, 1), torch.as_tensor(np.flatnonzero(padded >= first)))
 
     def edit_part(self, place: Place, hidden: Tensor) -> Tensor:

@@ -8,10 +8,9 @@ import torch
 from torch import Tensor
 
 from harness.config.decoding import Decoding
-from harness.engine.attention import UnsupportedError
+from harness.engine.attention import UnsupportedError, unplanned_attention
 from harness.engine.batched import BatchedModel, Stream
-from harness.engine.cache import most_pages
-from harness.engine.cuda import best_decode
+from harness.engine.cuda import open_decode
 from harness.engine.linear import use_onednn
 from harness.engine.packed import PackedModel
 from harness.engine.prefill import Prefill
@@ -70,7 +69,7 @@ def _try_packed(module: Any) -> Fit:
         Row(number, Request(prompt, _DECODING, edits))
         for number, (prompt, edits) in enumerate(zip((_LONG, _LONG, _SHORT), splits, strict=True))
     ]
-    decode = best_decode(module)(model, sum(map(most_pages, rows)), len(rows))
+    decode = open_decode(model, pages=len(rows), max_rows=len(rows), row_pages=1)
     cache = decode.cache
     for row in rows:
         cache.add(row)
@@ -92,7 +91,8 @@ def _try_packed(module: Any) -> Fit:
 def _compare(module: Any, logits: Tensor, row: Row) -> None:
     ids = torch.tensor([[*row.job.prompt, *row.answer]], device=module.device)
     use_onednn(stock := shadow(module))
-    expected = stock(input_ids=ids, use_cache=False).logits[0, -1].float()
+    with unplanned_attention():
+        expected = stock(input_ids=ids, use_cache=False).logits[0, -1].float()
     error = float((logits - expected).std() / expected.std())
     if not error <= max(1e-3, 16 * torch.finfo(module.dtype).eps):
         raise UnsupportedError(f"its logits differ by {error:.2g} of their spread")

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NamedTuple, Protocol, TypeVar
+from typing import Any, NamedTuple, Protocol, TypeVar
 
 from harness.config.decoding import Decoding
 from harness.errors import SteerboardError
@@ -101,8 +101,12 @@ def steered_jobs(steering: Steering, encode: Callable[[Steering], Sequence[AnyJo
         ]:
             raise SteerboardError("this text cannot be contrasted: the row's words change how it is split")
         contrasts = [Contrast(job.prompt, steering.contrast) for job in unprompted]
-    parts = {"edits": steering.edits, "program": steering.program, "adapter": steering.adapter}
-    return [replace(job, contrast=contrast, **parts) for job, contrast in zip(jobs, contrasts, strict=True)]  # type: ignore[type-var]
+    parts: dict[str, Any] = {
+        "edits": steering.edits,
+        "program": steering.program,
+        "adapter": steering.adapter,
+    }
+    return [replace(job, contrast=contrast, **parts) for job, contrast in zip(jobs, contrasts, strict=True)]
 
 
 def group_by_adapter(adapters: Iterable[Adapter | None]) -> list[list[int]]:

@@ -24,9 +24,9 @@ class Row(Generic[Job]):
     answer: list[int] = field(default_factory=list)  # the tokens that follow the prompt, so far
     remembered: Remembered = field(default_factory=dict)
     is_twin: bool = False  # it runs the prompt that the row before it is contrasted with
+    twins: list["Row[Job]"] = field(init=False, default_factory=list)  # at most one
 
     def __post_init__(self) -> None:
-        self.twins: list[Row[Job]] = []  # at most one
         if contrast := self.job.contrast:
             job = replace(self.job, prompt=contrast.prompt, contrast=None)
             self.twins.append(Row(self.index, job, answer=self.answer, is_twin=True))
@@ -44,7 +44,10 @@ class Row(Generic[Job]):
 
 
 def with_twins(rows: Iterable[Row[Job]]) -> list[Row[Job]]:
-    return [each for row in rows for each in (row, *row.twins)]
+    every: list[Row[Job]] = []
+    for row in rows:
+        every += [row, *row.twins]
+    return every
 
 
 def advance(

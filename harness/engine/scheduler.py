@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from harness.engine.cache import most_pages
-from harness.engine.cuda import best_decode
+from harness.engine.cuda import open_decode
 from harness.engine.memory import free_bytes
 from harness.engine.packed import PackedModel, take
 from harness.engine.prefill import PREFILL_TOKENS, Prefill
@@ -49,8 +49,9 @@ class Scheduler:
         needs = heapq.nlargest(max_rows, map(_pages, order))
         self.waiting, self.max_rows = deque(order), max_rows
         pages = max(needs[0], min(sum(needs), self.max_pages))
-        slots = min(max_rows + 1, len(with_twins(order)))  # the last row to join may bring a twin
-        self.decode = best_decode(self.model.module)(self.model, pages, slots)
+        has_twins = any(row.twins for row in order)  # the last row to join may bring one
+        slots = min(max_rows + has_twins, len(with_twins(order)))
+        self.decode = open_decode(self.model, pages, slots, needs[0])
         self.cache = self.decode.cache
         self.ahead: tuple[list[Row[Request]], Tensor] | None = None  # the rows and states of a queued step
         self.is_spoilt = False  # a step broke off, after it had updated some memories and states

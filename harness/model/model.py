@@ -140,5 +140,8 @@ def eos_tokens(*owners: Any) -> frozenset[int]:
 def _digest(tensor: Tensor) -> bytes:
     digest = xxh3_128()
     for part in tensor.contiguous().view(-1).view(torch.uint8).split(2**23):  # small copies reuse memory
-        digest.update(part.cpu().numpy().data)
+        copy = part.to("cpu", non_blocking=part.is_cuda)  # into pinned memory, which is faster
+        if part.is_cuda:
+            torch.cuda.current_stream(part.device).synchronize()
+        digest.update(copy.numpy().data)
     return digest.digest()

@@ -28,6 +28,11 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="there is 
 SAMPLED = Decoding(max_new_tokens=40, temperature=0.8, top_p=0.9, top_k=100, repetition_penalty=1.1)
 
 
+@pytest.fixture(autouse=True, params=["copies", "kernel"])
+def attention(request, monkeypatch):
+    monkeypatch.setattr(cuda, "SMALL_JOB", 10**9 if request.param == "copies" else 0)
+
+
 @pytest.fixture
 def replays(monkeypatch):
     seen, replay = [], torch.cuda.CUDAGraph.replay
@@ -81,7 +86,7 @@ def test_low_rank_adapters_and_a_long_prompt(replays):
     assert made == expected and replays
 
 
-@pytest.mark.parametrize("head_dim", [24, 128, 256])
+@pytest.mark.parametrize("head_dim", [24, 128, 256, 512])
 def test_sizes_of_head_and_group(head_dim):
     module = small(head_dim=head_dim, num_attention_heads=8, num_key_value_heads=8 if head_dim == 24 else 1)
     expected, made = on_both(module, lambda at: mixed_requests(greedy(10), at))
@@ -100,7 +105,7 @@ def test_rows_that_join_and_leave_between_replays(monkeypatch, replays):
     assert len(set(map(len, made))) > 20 and replays
 
 
-def test_a_row_that_outgrows_its_table(replays):
+def test_a_long_row_beside_a_short_one(replays):
     requests = [Request(tuple(range(5, 255)) * 4, greedy(50)), Request((5,), greedy(50))]
     expected, made = on_both(small(max_position_embeddings=2048), lambda _: requests)
     assert made == expected and replays
@@ -125,6 +130,7 @@ def test_the_users_hooks_run_at_every_step():
 
 def test_without_triton(monkeypatch, replays):
     monkeypatch.setattr(cuda, "_triton_works", lambda: False)
+    monkeypatch.setattr(cuda, "SMALL_JOB", 0)
     expected, made = on_both(small(), lambda at: mixed_requests(SAMPLED, at))
     assert made == expected and not replays
 

@@ -1,19 +1,28 @@
-"""A removable pass: on one CUDA device, steps are replayed from graphs, and attend in one kernel."""
+"""A removable pass: on one CUDA device, steps are replayed from graphs."""
 
 import logging
 from functools import cache
-from typing import Any
 
+from harness.engine.cuda.decode import CudaDecode, padded_rows
 from harness.engine.decode import Decode
+from harness.engine.packed import PackedModel
+
+# Starting Triton takes over a second. Up to this many rows times pages squared, copying pages takes less.
+SMALL_JOB = 2048
 
 
-def best_decode(module: Any) -> type[Decode]:
-    devices = {weight.device for weight in module.parameters()}
-    if len(devices) > 1 or module.device.type != "cuda" or not _triton_works():
-        return Decode
-    from harness.engine.cuda.decode import CudaDecode
+def open_decode(model: PackedModel, pages: int, max_rows: int, row_pages: int) -> Decode:
+    """For a cache of `pages`, and at most `max_rows` of at most `row_pages` each."""
+    devices = {weight.device for weight in model.module.parameters()}
+    if len(devices) > 1 or model.device.type != "cuda":
+        return Decode(model, pages, max_rows)
+    if padded_rows(max_rows) * row_pages**2 <= SMALL_JOB:
+        return CudaDecode(model, pages, max_rows, row_pages)
+    if not _triton_works():
+        return Decode(model, pages, max_rows)
+    from harness.engine.cuda.kernel import KernelDecode
 
-    return CudaDecode
+    return KernelDecode(model, pages, max_rows, row_pages)
 
 
 @cache

@@ -7,9 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from harness.engine.attention import Rule
+from harness.engine.attention import Rule, unplanned_attention
 from harness.engine.cache import PAGE
-from harness.engine.cuda.kernel import attend
 from harness.engine.cuda.recording import Pool, Recording
 from harness.engine.decode import Decode
 from harness.engine.packed import PackedModel
@@ -17,7 +16,6 @@ from harness.model.blocks import Place
 from harness.model.devices import sent
 
 FEW_ROWS, ROW_UNIT = 16, 64  # a batch is padded to the first, or to a multiple of the second
-MIN_WIDTH = 32  # pages in a row of the table
 
 
 @dataclass
@@ -27,7 +25,7 @@ class _Shape:
     recording: Recording | None = None
 
 
-def _padded(rows: int) -> int:
+def padded_rows(rows: int) -> int:
     return FEW_ROWS if rows <= FEW_ROWS else rows + -rows % ROW_UNIT
 
 
@@ -36,8 +34,9 @@ class CudaDecode(Decode):
 
     runs_ahead, key_dtype = True, None
 
-    def __init__(self, model: PackedModel, pages: int, max_rows: int) -> None:
-        super().__init__(model, pages, _padded(max_rows))
+    def __init__(self, model: PackedModel, pages: int, max_rows: int, row_pages: int) -> None:
+        super().__init__(model, pages, padded_rows(max_rows))
+        self._width = row_pages  # of the table of each row's pages
         self._shapes: dict[object, _Shape] = {}
         self._edited: frozenset[Place] = frozenset()
         self._pool: Pool | None = None
@@ -63,8 +62,7 @@ class CudaDecode(Decode):
 
     def _padded_table(self) -> np.ndarray:
         pages, owners, starts = self.table
-        width = max(MIN_WIDTH, 1 << int(starts.max() // PAGE).bit_length())
-        table = np.full((_padded(len(self.rows)), width), self.cache.spare)
+        table = np.full((padded_rows(len(self.rows)), self._width), self.cache.spare)
         table[owners, starts // PAGE] = pages
         return table
 
@@ -83,7 +81,6 @@ class CudaDecode(Decode):
 
     def _forward(self, shape: _Shape) -> Tensor:
         self.newest, self._table = shape.newest, shape.table
-        self._visible: dict[Rule, Tensor] = {}
         return self.model.states(self, self.newest[:2])
 
     def edit_part(self, place: Place, hidden: Tensor) -> Tensor:
@@ -101,8 +98,10 @@ class CudaDecode(Decode):
         real.copy_(super()._edit(place, real))
 
     def _attend(self, rule: Rule, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
-        positions = self.newest[1]
-        if rule not in self._visible:
-            cells = torch.arange(self._table.shape[1] * PAGE, device=query.device)
-            self._visible[rule] = rule.visible(positions[:, None], cells[None]).contiguous()
-        return attend(rule, query, keys, values, self._table, positions, self._visible[rule])
+        """On a copy of each row's pages. Cells past its end are cleared, since they may not be finite."""
+        positions = self.newest[1, :, None]
+        is_used = torch.arange(self._width * PAGE, device=query.device) <= positions
+        copies = (keys[self._table].permute(0, 2, 1, 4, 3), values[self._table].transpose(1, 2))
+        key, value = (copy.flatten(2, 3).where(is_used[:, None, :, None], 0).contiguous() for copy in copies)
+        with unplanned_attention():
+            return rule.attend(query[:, :, None], key, value, positions)[:, :, 0]

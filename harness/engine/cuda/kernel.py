@@ -4,9 +4,35 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
+from triton.runtime.errors import OutOfResources
 
 from harness.engine.attention import Rule
 from harness.engine.cache import PAGE
+from harness.engine.cuda.decode import CudaDecode
+from harness.engine.packed import Block
+
+
+class KernelDecode(CudaDecode):
+    """Attends straight from the cache's pages."""
+
+    _fits = True  # whether the GPU has enough shared memory for this model's heads
+
+    def through(self, layer: int, block: Block, hidden: Tensor) -> Tensor:
+        if layer == 0:
+            self._visible: dict[Rule, Tensor] = {}
+        return super().through(layer, block, hidden)
+
+    def _attend(self, rule: Rule, query: Tensor, keys: Tensor, values: Tensor) -> Tensor:
+        positions = self.newest[1]
+        if rule not in self._visible:
+            cells = torch.arange(self._width * PAGE, device=query.device)
+            self._visible[rule] = rule.visible(positions[:, None], cells[None]).contiguous()
+        if self._fits:
+            try:
+                return attend(rule, query, keys, values, self._table, positions, self._visible[rule])
+            except OutOfResources:
+                self._fits = False
+        return super()._attend(rule, query, keys, values)
 
 
 def attend(
@@ -33,7 +59,7 @@ def attend(
     return output
 
 
-@triton.jit
+@triton.jit(do_not_specialize=["width"])
 def _attend(  # type: ignore[no-untyped-def]
     queries,
     keys,
