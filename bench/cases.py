@@ -63,6 +63,7 @@ CASES = {
     "mlp": Case(32, 4, 64, module="mlp"),
     "qwen3.5": Case(32, 4, 64, shape="qwen3.5-small"),
     "gpt-oss": Case(32, 4, 64, shape="gpt-oss-small"),
+    "batched": Case(32, 4, 64, shape="bloom-small"),
     "surprise": Case(10, 5, 128),
     "sweep": Case(7, 31, 64, metrics=("surprise", "keyword")),
     "startup": Case(4, 2, 8, "command"),

@@ -29,6 +29,7 @@ SHAPES = {
         "vocab_size": 49152,
         "tie_word_embeddings": True,
     },
+    "bloom-small": {"model_type": "bloom", **SMALL, "n_head": 8},
     # These two keep their families' sizes of head and numbers of experts.
     "qwen3.5-small": {
         "model_type": "qwen3_5_text",
