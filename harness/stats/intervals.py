@@ -86,12 +86,13 @@ def clustered(values: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> 
 def crossed(instructions: Spread, concepts: Spread, both: Spread) -> Spread:
     """Two-way clustering: each grouping's variance, less what the two count twice."""
     variances = instructions.variance, concepts.variance
+    wider = max(instructions, concepts, key=lambda spread: spread.variance)  # its skew is the one to follow
     return Spread(
         mean=instructions.mean,
         variance=max(sum(variances) - both.variance, *variances),
         units=min(instructions.units, concepts.units),
-        smallest=min(instructions.smallest, concepts.smallest),
-        largest=max(instructions.largest, concepts.largest),
+        smallest=wider.smallest,
+        largest=wider.largest,
         draws=min(INSTRUCTION_DRAWS * instructions.units, CONCEPT_DRAWS * concepts.units, both.units),
         counted=COUNTED,
     )
