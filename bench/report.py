@@ -32,6 +32,7 @@ from tests.stats.test_estimators import grid, with_seeds
 from tests.stats.test_intervals import POPULATIONS
 
 TRIALS = 4000
+SIZES = [(8, 10), (8, 50), (40, 10)]  # concepts, instructions
 PUBLISH = """
 import io, sys, time
 from tests.report.made_up import full_run
@@ -141,12 +142,11 @@ def from_texts(by_concept, aggregate, rng, concepts, instructions):
 
 def concepts():
     """Coverage of the intervals over concepts, and their median width over that of the t interval."""
-    sizes = [(8, 10), (8, 50), (40, 10)]
-    print("| Scores | Mean |", " | ".join(f"{c} concepts, {i} instructions" for c, i in sizes), "|")
+    print("| Scores | Mean |", " | ".join(f"{c} concepts, {i} instructions" for c, i in SIZES), "|")
     populations = [*labelled(), *(each for folder in sys.argv[2:] for each in stored_scores(folder))]
     for name, estimate, truth, draw in populations:
         rng, cells = np.random.default_rng(1), []
-        for size in sizes:
+        for size in SIZES:
             runs = [draw(rng, *size) for _ in range(TRIALS // 4)]
             mean, low, high = np.array([estimate(run) for run in runs], dtype=float).T
             margin = np.array(

@@ -13,8 +13,7 @@ NOISE = 1e-9  # smaller differences are rounding
 
 # For intervals over concepts, calibrated on real scores with `python -m bench.report concepts`.
 COUNTED = 0.6  # the means of a few concepts are far from normal, so Student's t counts this share of them
-# A whole instruction or concept seldom lies at the far bound, so each counts as several draws.
-INSTRUCTION_DRAWS, CONCEPT_DRAWS = 2.5, 7
+DRAWS = 3  # a whole concept or instruction seldom lies at the far bound, so each counts as this many draws
 
 Bounds = tuple[float | None, float | None]
 
@@ -86,14 +85,15 @@ def clustered(values: np.ndarray, weights: np.ndarray, clusters: np.ndarray) -> 
 def crossed(instructions: Spread, concepts: Spread, both: Spread) -> Spread:
     """Two-way clustering: each grouping's variance, less what the two count twice."""
     variances = instructions.variance, concepts.variance
+    units = min(instructions.units, concepts.units)
     wider = max(instructions, concepts, key=lambda spread: spread.variance)  # its skew is the one to follow
     return Spread(
         mean=instructions.mean,
         variance=max(sum(variances) - both.variance, *variances),
-        units=min(instructions.units, concepts.units),
+        units=units,
         smallest=wider.smallest,
         largest=wider.largest,
-        draws=min(INSTRUCTION_DRAWS * instructions.units, CONCEPT_DRAWS * concepts.units, both.units),
+        draws=min(DRAWS * units, both.units),
         counted=COUNTED,
     )
 
