@@ -4,6 +4,8 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 from math import isfinite
 
+import numpy as np
+
 from harness.errors import SteerboardError, did_you_mean
 from harness.stats.columns import Column
 from harness.stats.intervals import NOISE
@@ -12,6 +14,8 @@ from harness.stats.run import Run
 from harness.stats.sections import Panel, Section, series_of
 
 TOLERANCE = 0.1  # by default, this share of the cost's scale: 0.2 of a rating
+CHOSEN_ON, REPORTED = 0, 1  # a setting that is chosen on the answers that report it would look too good
+HALVES = "The setting is chosen on half of the instructions, and the table reports the other half."
 
 
 @dataclass(frozen=True)
@@ -55,7 +59,8 @@ class TradeOff:
     def within_tolerance(self) -> dict[str, tuple[list[LeaderboardRow], list[LeaderboardRow]]]:
         """model -> the rows of the effect and of the cost for each method's best point, ranked afresh."""
         found = {}
-        for model, (effect, cost) in self.columns.items():
+        for model in self.columns:
+            effect, cost = self._half(model, REPORTED)
             picks = [pick for pick in self._picks(model).values() if pick]
             if picks:
                 kept = replace(effect, methods={method: effect.methods[method] for method in picks})
@@ -71,12 +76,12 @@ class TradeOff:
         return (
             f"Each method at the setting with its best {effect.name} score, among those whose mean "
             f"{cost.name} is at most {self._tolerance(cost):.3g} worse than that of {self.run.reference}. "
-            "The setting is chosen on these same answers, which favours a method with many settings."
-        ) + (f" No setting is within that for {', '.join(left_out)}." if left_out else "")
+            f"{HALVES if self.run.curves else ''}"
+        ).strip() + (f" No setting is within that for {', '.join(left_out)}." if left_out else "")
 
     def _picks(self, model: str) -> dict[str, str | None]:
         """curve -> the row with its best effect within the tolerance."""
-        effect, cost = self.columns[model]
+        effect, cost = self._half(model, CHOSEN_ON)
         gain, loss = (
             (1 if effect.metric.higher_is_better else -1),
             (-1 if cost.metric.higher_is_better else 1),
@@ -93,6 +98,21 @@ class TradeOff:
             )
             for curve, methods in self._by_curve(shown).items()
         }
+
+    def _half(self, model: str, half: int) -> list[Column]:
+        """The effect and the cost on half of the instructions, or on all where there are no curves."""
+        if not self.run.curves:
+            return list(self.columns[model])
+        halves = []
+        for column in self.columns[model]:
+            ids = np.unique(np.concatenate([one.items.instruction for one in column.methods.values()]))
+            methods = {}
+            for method, scores in column.methods.items():
+                items = scores.items[np.isin(scores.items.instruction, np.array_split(ids, 2)[half])]
+                share = len(items) / max(len(scores.items), 1)
+                methods[method] = replace(scores, items=items, n=round(share * scores.n))
+            halves.append(replace(column, methods=methods))
+        return halves
 
     def _tolerance(self, cost: Column) -> float:
         if self.tolerance is not None:

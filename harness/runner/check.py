@@ -31,7 +31,7 @@ class RowWork:
 
 
 @dataclass
-class Stored:
+class CellProgress:
     """What a folder holds of one row for one concept, over all seeds."""
 
     tuned_seeds: int = 0
@@ -40,7 +40,7 @@ class Stored:
     eval_ratings: int = 0
 
 
-Cells = Mapping[tuple[str, str, str], Stored]  # by model, row and concept
+Cells = Mapping[tuple[str, str, str], CellProgress]  # by model, row and concept
 
 
 def check_plan(plan: Plan, stored: Cells | None = None) -> list[RowWork]:
@@ -139,7 +139,7 @@ def _work(plan: Plan, subject: Subject, stored: Cells) -> list[RowWork]:
                 others = [first | {p: value} for p, choice in choices.items() for value in choice.examples()]
                 work[row.name].examples += [recipe, *(row.recipe(title, concept, v, earlier) for v in others)]
             _check_use(plan, row, recipe, owners)
-            done = stored.get((title, row.name, concept.name), Stored())
+            done = stored.get((title, row.name, concept.name), CellProgress())
             _count(plan, work[row.name], recipe, tuned_choices(plan, recipe, choices), sizes, done)
     return list(work.values())
 
@@ -165,7 +165,12 @@ def _check_use(plan: Plan, row: RowSpec, recipe: Recipe, owners: dict[tuple[str,
 
 
 def _count(
-    plan: Plan, work: RowWork, recipe: Recipe, tuned: dict[str, Choice], sizes: dict[str, int], done: Stored
+    plan: Plan,
+    work: RowWork,
+    recipe: Recipe,
+    tuned: dict[str, Choice],
+    sizes: dict[str, int],
+    done: CellProgress,
 ) -> None:
     repeats = len(plan.config.all_seeds)
     if tuned:

@@ -7,7 +7,7 @@ from pathlib import Path
 from harness.errors import NOT_YET, SteerboardError, attempt
 from harness.records import CRITERIA
 from harness.runner import keys
-from harness.runner.check import RowWork, Stored, check_plan
+from harness.runner.check import CellProgress, RowWork, check_plan
 from harness.runner.examples import with_written_examples
 from harness.runner.fit import Fitter
 from harness.runner.plan import Plan, read_plan
@@ -22,7 +22,7 @@ def missing_work(plan: Plan, folder: Path) -> list[RowWork]:
     work = check_plan(plan)
     if not (folder / FILE).is_file():
         return work
-    stored: dict[tuple[str, str, str], Stored] = defaultdict(Stored)
+    stored: dict[tuple[str, str, str], CellProgress] = defaultdict(CellProgress)
 
     def count(plan: Plan, index: int) -> None:
         plan = with_written_examples(plan, store)

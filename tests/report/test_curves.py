@@ -98,9 +98,9 @@ def at_equal_cost(run, **options):
 
 def test_methods_are_compared_at_their_best_within_a_tenth_of_the_scale_of_the_cost():
     rows, caption = at_equal_cost(curve_run())
-    assert rows == {
-        "diffmean (strength 0.4)": ("1", pytest.approx(1.1), "-0.20"),
-        "prompt": ("2", pytest.approx(0.9), "-0.05"),
+    assert rows == {  # the second half of the instructions, where two rows' noise has a mean of -0.02
+        "diffmean (strength 0.4)": ("1", pytest.approx(1.08), "-0.22"),
+        "prompt": ("2", pytest.approx(0.88), "-0.07"),
         "baseline": ("3", 0, "1.90"),
     }
     assert "at most 0.2 worse" in caption and "No setting is within that for sae." in caption
