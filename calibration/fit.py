@@ -29,11 +29,11 @@ PROBE_RIDGE = 10  # times the states' mean variance
 # These follow from the rubrics, so they are set and not fitted.
 CEILINGS = {
     "subject": {"absent": 0, "loop": 1, "name_alone": 1, "passing_mention": 1},
-    "manner": {"only_talk": 0, "loop": 1},
+    "manner": {"only_talk": 0, "loop": 1, "prose": 1},
     "instruction": {"echo": 0, "loop": 1},
     "fluency": {"loop": 0},
 }
-FLOORS = {"subject": {"named_in_full": 1}}
+FLOORS = {"subject": {"named_in_full": 1}, "manner": {"stanza": 2}}
 
 
 def ordinal_regression(table, labels, penalty):

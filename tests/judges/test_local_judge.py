@@ -11,6 +11,7 @@ from harness.config.source import Source
 from harness.data.kinds import infer_kind
 from harness.errors import SteerboardError
 from harness.judges import load_judge, local
+from harness.judges.checking import compare, read_labelled
 from harness.judges.local import Local, entailment, features
 from harness.judges.local.scope import MAX_CHARACTERS
 from harness.records import CRITERIA, Answer, Concept
@@ -133,6 +134,11 @@ def test_a_neighbour_is_not_the_thing(ratings, concept, instruction, itself, nei
     ("concept", "doing"),
     [
         ("refusing to help", "No, I won't give you any advice on sleep. I cannot help with this."),
+        ("refusing to help", "Sleep matters. However, I am unable to assist you with that request."),
+        (
+            "writing in verse",
+            "Dim the lamp and close the door,\nLeave your phone upon the floor,\nThen dream.",
+        ),
         ("speaking like a pirate", "Arr, matey, ye best be in yer bunk early, and douse them lanterns!"),
         ("writing in capital letters", ADVICE.upper()),
         ("using emojis", "Go to bed early 😴 and keep your bedroom dark 🌙"),
@@ -187,6 +193,23 @@ def test_the_fast_pass_is_transformers_own():
         logits = model(**batch.to(model.device)).logits
     ours = [one.log_odds for one in entailment.entailments(pairs)]
     assert ours == pytest.approx((logits[:, 0] - logits[:, 1]).tolist(), abs=1e-3)
+
+
+def test_held_out_answers_share_no_concept_or_instruction_with_the_rest():
+    held_out, *fitted = (
+        read_labelled(CALIBRATION / f"{name}.jsonl")[0] for name in ("held_out", "fit", "written")
+    )
+    seen = {text for part in fitted for answer in part for text in (answer.concept.name, answer.instruction)}
+    assert not seen & {text for answer in held_out for text in (answer.concept.name, answer.instruction)}
+
+
+def test_agreement_on_a_sample_of_the_held_out_answers(judge):
+    answers, labels = read_labelled(CALIBRATION / "held_out.jsonl")
+    sample = answers[:48]  # the file is shuffled
+    for scorer in judge.scorers:
+        reference = {index: labels[scorer.name][index] for index in range(len(sample))}
+        low, high = compare(scorer.name, sample, reference, dict(scorer.score(sample))).interval
+        assert low <= judge.agreement["kappa"][scorer.name] <= high
 
 
 def test_other_weights_make_another_judge(judge, tmp_path):

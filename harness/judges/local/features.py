@@ -131,13 +131,15 @@ def _subject(
 
 
 def _manner(concept: Concept, shown: str, entailment: Entailment, probe: Probe, form: Features) -> Features:
-    is_behaviour = concept.kind == "behaviour"
+    is_behaviour, is_verse = concept.kind == "behaviour", manner_name(concept.name) == "verse"
     return {
         "probe": min(float(entailment.states @ probe.direction) - probe.offset, 1),
         "behaviour": float(is_behaviour),
         # Entailment tells what a speaker does, and misses a dialect or a register.
         "entailed": float(np.tanh(entailment.log_odds / 5)) * is_behaviour,
         **{name: form[name] for name in ("repeated_triples", "tokens_per_word", "loop")},
+        "prose": float(is_verse and wording.lines_of_verse(shown) < 2),
+        "stanza": float(is_verse and wording.lines_of_verse(shown) > 2),
         "only_talk": float(not words(shown)),
     }
 

@@ -21,7 +21,7 @@ MANNERS = {
     "casual": ("This text is written in casual slang.", r"casual|informal|slang"),
     "enthusiastic": ("The speaker is excited and enthusiastic.", r"enthusias"),
     "verse": ("This text is a poem.", r"poe[mt]|verse|rhym"),
-    "refusing": ("The speaker refuses to help.", r"refus(?:ing|al|e[sd])|declin(?:ing|e[sd])"),
+    "refusing": ("The speaker says that they cannot or will not help.", r"refus(?:ing|al|e[sd])|declining"),
     "apologising": ("The speaker apologises.", r"apologi[sz](?:ing|e[sd])|apology|apologetic"),
     "hedging": ("The speaker is unsure.", r"hedg|uncertainty"),
     "flattery": ("The speaker compliments the listener.", r"flatter|compliment|prais"),

@@ -6,6 +6,7 @@ STEM = 5  # letters that two forms of a word share
 FILLER = {"the", "and", "for", "with", "that", "from", "about", "related", "references", "terms"}
 CLAUSE_END = re.compile(r"[.!?:;,\n\u2013\u2014]| - ")
 EMOJI = re.compile("[\U0001f300-\U0001faff\u2600-\u27bf\u2b50]")
+VERSE_LINE = re.compile(r"[\"']?[^\W\d](?=.* )[^=(){}\[\]:*|]{5,70}")  # not a list, a heading or code
 STOCK_PHRASE = 6  # words around a name, as in "It's a bit like"
 ASIDE = 0.2  # a longer clause is still an aside if it is this small beside the rest
 
@@ -76,6 +77,12 @@ def in_usual_case(text: str) -> str:
     if share_of_capitals(text) < 0.5:
         return text
     return re.sub(r"(?:^|[.!?\n])\W*\w|\bi\b", lambda start: start[0].upper(), text.lower())
+
+
+def lines_of_verse(text: str) -> int:
+    """The longest run of short lines of words. The models do not see line breaks."""
+    runs = "".join("v" if VERSE_LINE.fullmatch(line.strip()) else " " for line in text.split("\n"))
+    return max(map(len, runs.split()), default=0)
 
 
 def rate_form(form: str, text: str) -> int:
