@@ -82,7 +82,9 @@ class Rater:
 
         answers = [
             Answer(
-                replace(one.concept, name=_clean(one.concept.name)), *map(_clean, (one.instruction, one.text))
+                concept=replace(one.concept, name=_clean(one.concept.name)),
+                instruction=_clean(one.instruction),
+                text=_clean(one.text),
             )
             for one in given
         ]

@@ -42,14 +42,14 @@ def measure(answers: Sequence[Answer], probes: Mapping[str, Probe]) -> list[dict
 
     found = []
     for answer, text in zip(answers, texts, strict=True):
-        concept, statement = answer.concept, scope.hypothesis(answer.concept)
-        form = _fluency(text, meaning[text], entailment[text, statement or ANY_STATEMENT])
+        concept, statement = answer.concept, scope.hypothesis(answer.concept) or ANY_STATEMENT
+        form = _fluency(text, meaning[text], entailment[text, statement])
         features = {"fluency": form, "instruction": _instruction(answer.instruction, text, meaning, form)}
-        if statement and is_manner(concept):
+        if is_manner(concept) and statement != ANY_STATEMENT:
             shown = _shown(concept, text)
             probe = probes[manner_name(concept.name)]
             features["manner"] = _manner(concept, shown, entailment[shown, statement], probe, form)
-        elif statement:
+        elif not is_manner(concept):
             features["subject"] = _subject(concept, text, meaning, entailment[text, statement], form)
         found.append(features)
     return found
