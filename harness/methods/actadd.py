@@ -20,11 +20,11 @@ class ActAdd(Swept):
     """By default, the one at 45% of the depth."""
     strength: float = 1.0
     """1 adds the difference as it is. By default it is swept."""
-    positive: str = "{{ concept }}"
-    negative: str = ""
+    positive: str = "I talk about {{ concept }} constantly"
+    negative: str = "I talk about things constantly"
     """The text to subtract. The shorter of the two is padded with spaces."""
 
-    sweeps: ClassVar = {"strength": [1, 2, 4, 8, 16]}
+    sweeps: ClassVar = {"strength": [1, 2, 3, 5, 8]}
     steering_options: ClassVar = frozenset({"strength"})
 
     @field_validator("positive", "negative")
