@@ -9,9 +9,6 @@ from harness.methods.training.objective import TrainingState
 from harness.records import Concept
 from harness.steering import LowRank, Steering
 
-# What the families call the last layer of a block's attention, or of the mixer that stands in for it.
-OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense")
-
 
 @method("lora")
 class LoRA(Imitation):
@@ -88,6 +85,8 @@ class LoRA(Imitation):
         return targets
 
     def adapts(self, name: str) -> bool:
+        from harness.model.blocks import OUTPUT_PROJECTIONS
+
         owner, _, last = name.rpartition(".")
         if self.modules:
             return last in self.modules

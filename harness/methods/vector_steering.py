@@ -22,7 +22,7 @@ Steered = Where | Literal["from_prompt_end"]
 
 STRENGTH_SWEEPS = {
     "norm": [0.2, 0.3, 0.4, 0.5, 0.65, 0.8],
-    "raw": [0.5, 1, 1.5, 2, 3, 4, 6],
+    "raw": [0.5, 1, 2, 3, 4, 6, 8],
     "layer_index": [0.2, 0.3, 0.4, 0.5, 0.65, 0.8],
     "max_activation": [0.4, 0.8, 1.2, 1.6, 2.0, 3.0],
 }
@@ -75,7 +75,7 @@ class VectorSteering(Swept):
         unit, scale = str(options.get("unit", cls.model_fields["unit"].default)), {}
         if grid and options.get("unit", grid.unit) == grid.unit:
             values, scale = list(grid.values), {"unit": grid.unit, "measure_on": grid.measured_on}
-        elif "unit" not in options and cls.sweeps["strength"] is not STRENGTH_SWEEPS["norm"]:
+        elif "unit" not in options and cls.sweeps["strength"] != STRENGTH_SWEEPS["norm"]:
             values = list(cls.sweeps["strength"])
         elif unit == "absolute":
             raise SteerboardError("`unit: absolute` has no default sweep; give a strength")

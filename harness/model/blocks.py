@@ -14,7 +14,7 @@ Place = tuple[int, str]  # a block, and the name of a part of it ("" for the blo
 HEADS = "heads"  # the input of the attention's output projection: [tokens, heads * head size]
 # Before a part's name: its input and output side by side, of which the output alone can be changed.
 AROUND = "around "
-_OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense", "wo")
+OUTPUT_PROJECTIONS = ("o_proj", "out_proj", "c_proj", "dense", "wo")
 
 
 def find_blocks(module: Any) -> nn.ModuleList:
@@ -32,7 +32,7 @@ def find_part(blocks: nn.ModuleList, place: Place) -> nn.Module:
     parts = dict(blocks[layer].named_modules())
     for path, part in list(parts.items()):
         owner, _, last = path.rpartition(".")
-        if last in _OUTPUT_PROJECTIONS and "att" in owner:
+        if last in OUTPUT_PROJECTIONS and "att" in owner:
             parts.setdefault(HEADS, part)
     if name not in parts:
         hint = did_you_mean(name, filter(None, parts))
