@@ -9,7 +9,7 @@ from torch import Tensor
 
 from harness.engine.attention import Rule, unplanned_attention
 from harness.engine.cache import PAGE
-from harness.engine.cuda.recording import Pool, Recording
+from harness.engine.cuda.recording import GraphPool, Recording
 from harness.engine.decode import Decode
 from harness.engine.packed import PackedModel
 from harness.model.blocks import Place
@@ -39,7 +39,7 @@ class CudaDecode(Decode):
         self._width = row_pages  # of the table of each row's pages
         self._shapes: dict[object, _Shape] = {}
         self._edited: frozenset[Place] = frozenset()
-        self._pool: Pool | None = None
+        self._pool: GraphPool | None = None
         self._recording: Recording | None = None
         self._can_record = not model.has_hooks  # a replay would skip the user's own
 
@@ -67,7 +67,7 @@ class CudaDecode(Decode):
         return table
 
     def _record(self, shape: _Shape) -> Recording | None:
-        self._pool = self._pool or Pool()
+        self._pool = self._pool or GraphPool()
         self._recording = Recording(self._pool)
         try:
             self._recording.record(lambda: self._forward(shape))

@@ -13,7 +13,7 @@ from harness.model.blocks import Place
 _idle_streams: dict[int, list[torch.cuda.Stream]] = defaultdict(list)  # of each device
 
 
-class Pool:
+class GraphPool:
     """The memory of some recordings, and a stream of their own, since its cuBLAS workspace dies with them."""
 
     def __init__(self) -> None:
@@ -26,7 +26,7 @@ class Pool:
 class Recording:
     """Those that share a pool overwrite each other's tensors, so use an output before the next replay."""
 
-    def __init__(self, pool: Pool) -> None:
+    def __init__(self, pool: GraphPool) -> None:
         self.pool = pool
         self.graphs: list[torch.cuda.CUDAGraph] = []
         self.cuts: list[tuple[Place, Tensor]] = []
