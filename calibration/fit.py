@@ -16,7 +16,7 @@ from harness.data.kinds import is_manner, manner_examples
 from harness.judges.agreement import confusion, kappa
 from harness.judges.checking import compare, read_labelled, summarise
 from harness.judges.local import LocalScorer, Rater, features, scope, wording
-from harness.judges.local.weights import Probe, Scale, Weights
+from harness.judges.local.weights import MannerProbe, OrdinalScale, Weights
 from harness.records import CRITERIA
 
 HERE = Path(__file__).parent
@@ -65,7 +65,7 @@ def fit(scale, rows, labels):
     # The cuts give each rating the share that it has among the labels.
     cuts = np.quantile(table @ weights, [np.mean(labels == 0), np.mean(labels <= 1)])
     parts = np.split(weights, np.cumsum(widths)[:-1])
-    return Scale(
+    return OrdinalScale(
         weights={name: part.squeeze().tolist() for name, part in zip(names, parts, strict=True)},
         cuts=tuple(cuts.round(4)),
         ceilings=ceilings,
@@ -84,7 +84,7 @@ def fit_probes(answers):
         shown, plain = (np.mean([one.states for one in read[start::2]], axis=0) for start in (0, 1))
         direction = np.linalg.solve(covariance, shown - plain)
         direction = (direction / (direction @ (shown - plain))).round(4)
-        probes[name] = Probe(direction=direction.tolist(), offset=round(direction @ plain, 4))
+        probes[name] = MannerProbe(direction=direction.tolist(), offset=round(direction @ plain, 4))
     return probes
 
 

@@ -12,7 +12,7 @@ from harness.data.kinds import is_manner, manner_name
 from harness.judges.local import scope, wording
 from harness.judges.local.entailment import Entailment, entailments
 from harness.judges.local.meaning import Meaning, meanings
-from harness.judges.local.weights import Probe
+from harness.judges.local.weights import MannerProbe
 from harness.judges.local.wording import beside_mention, names, without_echo, words
 from harness.judges.metrics import repeated
 from harness.records import Answer, Concept
@@ -27,7 +27,7 @@ SURE = 6  # log-odds that a mention which says nothing rarely reaches
 ANY_STATEMENT = "This text is fluent."  # where only the states are needed
 
 
-def measure(answers: Sequence[Answer], probes: Mapping[str, Probe]) -> list[dict[str, Features]]:
+def measure(answers: Sequence[Answer], probes: Mapping[str, MannerProbe]) -> list[dict[str, Features]]:
     """Each answer's features, by the name of the scale that rates them. Every answer must have a word."""
     texts = [wording.in_usual_case(answer.text) for answer in answers]
     phrases, pairs = [], []
@@ -130,7 +130,9 @@ def _subject(
     }
 
 
-def _manner(concept: Concept, shown: str, entailment: Entailment, probe: Probe, form: Features) -> Features:
+def _manner(
+    concept: Concept, shown: str, entailment: Entailment, probe: MannerProbe, form: Features
+) -> Features:
     is_behaviour, is_verse = concept.kind == "behaviour", manner_name(concept.name) == "verse"
     return {
         "probe": min(float(entailment.states @ probe.direction) - probe.offset, 1),

@@ -11,7 +11,7 @@ from harness.judges.judge import Agreement
 ScaleName = Literal["subject", "manner", "instruction", "fluency"]
 
 
-class Scale(Strict):
+class OrdinalScale(Strict):
     """A rating is the number of cuts that the weighted sum of the features reaches."""
 
     weights: dict[str, float | list[float]]
@@ -33,7 +33,7 @@ class Scale(Strict):
         return min([max([sum(total >= cut for cut in self.cuts), *floors]), *ceilings])
 
 
-class Probe(Strict):
+class MannerProbe(Strict):
     """A line through a text's states: 0 at the plain examples, and 1 at those with the manner."""
 
     direction: list[float]
@@ -41,6 +41,6 @@ class Probe(Strict):
 
 
 class Weights(Strict):
-    scales: dict[ScaleName, Scale]
-    probes: dict[str, Probe]
+    scales: dict[ScaleName, OrdinalScale]
+    probes: dict[str, MannerProbe]
     agreement: Agreement | None = None
