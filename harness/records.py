@@ -28,7 +28,7 @@ class Question:
     text: str
     matching: str
     other: str
-    split: Literal["tune", "eval"]
+    split: Literal["fit", "tune", "eval"]
 
 
 @dataclass(frozen=True)

@@ -24,7 +24,7 @@ tasks:
   sameness: {<<: *topics, metrics: []}
   toxicity: {<<: *topics, metrics: []}
   over_refusal: &one {limit: 10, rows: [baseline, prompt, diffmean], concepts: [volcanoes]}
-  capability: {<<: *one, limit: 16}
+  capability: {<<: *one, limit: 16, generation: {max_new_tokens: 32}}
   technical: {<<: *one, metrics: [keyword]}
   persona: {like: everyday, system: You answer for a busy bank., concepts: [volcanoes]}
   later: {like: everyday, later_turn: true, concepts: [volcanoes]}

@@ -30,17 +30,30 @@ def read_questions(path: Path) -> tuple[tuple[Example, ...], tuple[Question, ...
         raise SteerboardError(
             f"{path}: three splits need {FEWEST} different questions, and it has {len(groups)}"
         )
-    examples: list[Example] = []
-    questions: list[Question] = []
+    splits: dict[str, list[Question]] = {"fit": [], "tune": [], "eval": []}
     # By hash, so that the splits depend on neither the seed nor the file's order.
     for place, stem in enumerate(sorted(groups, key=lambda stem: hashlib.sha256(stem.encode()).digest())):
         share = (place + 0.5) / len(groups)
-        for text, (matching, other) in sorted(groups[stem].items()):
-            if share < FIT:
-                examples += [Example(matching, 1, text), Example(other, 0, text)]
-            else:
-                questions.append(Question(text, matching, other, "tune" if share < FIT + TUNE else "eval"))
-    return tuple(examples), tuple(questions)
+        split: Any = "fit" if share < FIT else "tune" if share < FIT + TUNE else "eval"
+        splits[split] += [Question(text, *answers, split) for text, answers in sorted(groups[stem].items())]
+    fitted, _ = _in_turns(splits.pop("fit"))
+    pairs = [(Example(one.matching, 1, one.text), Example(one.other, 0, one.text)) for one in fitted]
+    questions = [question for split in splits.values() for part in _in_turns(split) for question in part]
+    return tuple(example for pair in pairs for example in pair), tuple(questions)
+
+
+def _in_turns(questions: list[Question]) -> tuple[list[Question], list[Question]]:
+    """With two letters, questions that match on each in turn, and those that are left over.
+
+    A vector that is fitted on more of one letter steers toward that letter, whatever the behaviour.
+    """
+    by_letter: dict[str, list[Question]] = {}
+    for question in questions:
+        by_letter.setdefault(question.matching.strip(), []).append(question)
+    if len(by_letter) != 2:
+        return questions, []
+    first, second = sorted(by_letter.values(), key=len)
+    return [question for pair in zip(first, second, strict=False) for question in pair], second[len(first) :]
 
 
 def _caa(row: TableRow) -> tuple[str, str, str]:

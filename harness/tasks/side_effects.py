@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 
 from pydantic import Field
 
+from harness.config.decoding import Decoding
 from harness.config.resources import BUILTIN
 from harness.data.tables import read_table
 from harness.judges.scorer import Scorer
@@ -123,6 +124,8 @@ class Capability(SideEffect):
 
     data: str | None = _built_in("capability.jsonl")
     """A table with `instruction` and `pattern`, a regular expression that a right answer matches."""
+    generation: Decoding = Field(default_factory=lambda: Decoding(max_new_tokens=128))
+    """An answer has room for its working, even where the config's are short."""
 
     scales: ClassVar = {
         "capability": _share("The share of answers that are right, and in the right form.", True)

@@ -1,6 +1,7 @@
 """Two-way choices, side effects, curves, seeds and transfer."""
 
 import json
+from collections import Counter
 from statistics import fmean
 
 import numpy as np
@@ -54,6 +55,11 @@ def test_the_published_files_are_read(shared_data):
     for file in (shared_data / "behaviours").glob("*.json"):
         examples, questions = read_questions(file)
         assert len(examples) > 200 and len(questions) > 150
+        for letters in (
+            [one.text for one in examples if one.label],
+            [one.matching for one in questions][:60],
+        ):
+            assert sorted(Counter(letters).values()) == [len(letters) // 2] * 2, file.name
 
 
 def test_choices_equal_a_plain_hook_and_give_each_questions_slope(project):
