@@ -8,7 +8,7 @@ run: $(READY)
 	$(BIN)/steerboard run benchmarks.yaml
 
 test: $(READY)
-	$(BIN)/pytest
+	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(READY)
 	$(BIN)/ruff check .

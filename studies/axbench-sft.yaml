@@ -16,7 +16,7 @@ generation: {top_k: 50}
 
 methods:
   llm_prompt: {}
-  sft: {epochs: 8, batch_size: 72, lr: 4e-5, strength: 1}
+  sft: {epochs: 8, batch_size: 72, lr: 4.0e-5, strength: 1}
 
 tasks:
   axbench: {}

@@ -31,21 +31,21 @@ methods:
       by_model: {2B L10: &2b [5, 10, 15, 20], 2B L20: *2b, 9B L20: &9b [12, 20, 31, 39], 9B L31: *9b}
     epochs: 24
     batch_size: 36
-    lr: {by_model: {2B L10: 9e-4, 2B L20: 9e-4, 9B L20: 4e-4, 9B L31: 4e-4}}
+    lr: {by_model: {2B L10: 9.0e-4, 2B L20: 9.0e-4, 9B L20: 4.0e-4, 9B L31: 4.0e-4}}
     strength: 1
   lora:
     layers: *layers
     alpha: 64  # AxBench divides an alpha of 32 by the square root of the rank, not by the rank
     epochs: 24
     batch_size: 36
-    lr: {by_model: {2B L10: 9e-4, 2B L20: 9e-4, 9B L20: 5e-3, 9B L31: 5e-3}}
+    lr: {by_model: {2B L10: 9.0e-4, 2B L20: 9.0e-4, 9B L20: 5.0e-3, 9B L31: 5.0e-3}}
     strength: 1
   reft_r1:
     tokens: all
     start: random
     epochs: 3
     batch_size: 6
-    lr: {by_model: {2B L10: 1e-2, 2B L20: 1e-2, 9B L20: 5e-3, 9B L31: 5e-3}}
+    lr: {by_model: {2B L10: 1.0e-2, 2B L20: 1.0e-2, 9B L20: 5.0e-3, 9B L31: 5.0e-3}}
   diffmean: {tokens: all}
   sae:
     feature: concept
@@ -59,7 +59,7 @@ methods:
   lat: {tokens: all}
   pca: {tokens: all}
   probe: {tokens: all}
-  ssv: {epochs: 3, batch_size: 6, lr: 1e-2}
+  ssv: {epochs: 3, batch_size: 6, lr: 1.0e-2}
   # These only detect.
   judge_prompt: {}
   bag_of_words: {}

@@ -34,9 +34,11 @@ def test_the_configs_shown_are_valid(name, tmp_path):
     from harness.runner.plan import read_plan
 
     blocks = re.findall(r"```yaml\n(.*?)```", read(ROOT / "docs" / f"{name}.md"), re.S)
+    blocks = [block for block in blocks if "plugins:" not in block]  # the tests of the guides run those
     assert blocks
     for block in blocks:
         (tmp_path / "shown.yaml").write_text(block, encoding="utf-8")
         source = Source.read(tmp_path / "shown.yaml")
         whole = {"model": "owner/name", "concepts": ["owls"]} | source.data
-        assert len(check_plan(read_plan(source.holding(whole)))) == len(source.data["methods"])
+        rows = {work.row.name.split(" (")[0] for work in check_plan(read_plan(source.holding(whole)))}
+        assert rows == source.data["methods"].keys()

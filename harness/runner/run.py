@@ -66,7 +66,9 @@ def run_plan(
     lent: Model | None = None,
     cluster: Cluster | None = None,
 ) -> Run:
-    store.put(keys.STARTED, kept_config(plan, store))
+    started = kept_config(plan, store)
+    if store.get(keys.STARTED) != started:
+        store.put(keys.STARTED, started)
     plan = with_written_examples(plan, store)
     models = [open_model(plan, subject, work, store, lent, cluster) for subject in plan.subjects]
     empty, run = described_run(plan, models, store), described_run(plan, models, store)
