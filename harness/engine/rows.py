@@ -3,7 +3,7 @@
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
@@ -24,7 +24,7 @@ class Row(Generic[Job]):
     answer: list[int] = field(default_factory=list)  # the tokens that follow the prompt, so far
     remembered: Remembered = field(default_factory=dict)
     is_twin: bool = False  # it runs the prompt that the row before it is contrasted with
-    twins: list["Row[Job]"] = field(init=False, default_factory=list)  # at most one
+    twins: list["Row[Any]"] = field(init=False, default_factory=list)  # at most one
 
     def __post_init__(self) -> None:
         if contrast := self.job.contrast:
@@ -43,11 +43,8 @@ class Row(Generic[Job]):
         return self.length
 
 
-def with_twins(rows: Iterable[Row[Job]]) -> list[Row[Job]]:
-    every: list[Row[Job]] = []
-    for row in rows:
-        every += [row, *row.twins]
-    return every
+def with_twins(rows: Iterable[Row[Any]]) -> list[Row[Any]]:
+    return [one for row in rows for one in (row, *row.twins)]
 
 
 def advance(

@@ -88,7 +88,7 @@ class Client:
         self._failing: set[str] = set()  # the prompts that have failed since the last reply
         self._stalled_since: float | None = None
         self._is_stall_announced = False
-        self._loop = asyncio.new_event_loop()
+        self._loop: asyncio.AbstractEventLoop = asyncio.new_event_loop()
         self._thread = threading.Thread(target=self._serve, daemon=True)
         self._thread.start()
 
