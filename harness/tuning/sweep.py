@@ -3,11 +3,13 @@
 import math
 from collections.abc import Mapping
 from itertools import product
-from statistics import fmean
+from statistics import fmean, harmonic_mean
 from typing import Any, Self
 
 from harness.config.source import Source
 from harness.errors import SteerboardError
+from harness.records import CRITERIA
+from harness.stats.run import Trial
 from harness.tuning.base import Attempt, Choice, Pick, Problem, Tuner, Values, tuner
 
 
@@ -39,7 +41,19 @@ class Sweep(Choice):
     def tune(cls, choices: Mapping[str, Any], problem: Problem) -> Tuner:
         points = grid(choices)
         trials = yield [Attempt(values) for values in points]
-        return best(choices, [(p, problem.merits(t)) for p, t in zip(points, trials, strict=True)], problem)
+        tried = list(zip(points, trials, strict=True))
+        if problem.objective == "harmonic":
+            tried.sort(key=lambda pair: -_balance(pair[1]))
+        return best(choices, [(values, problem.merits(trial)) for values, trial in tried], problem)
+
+
+def _balance(trial: Trial) -> float:
+    """The harmonic mean of the mean ratings, which breaks ties.
+
+    Where few answers get all three ratings at once, the smallest value would win, and it may not steer.
+    """
+    columns = ([value for value in trial.scores.get(name, ()) if value is not None] for name in CRITERIA)
+    return round(harmonic_mean([fmean(column) if column else 0 for column in columns]), 12)
 
 
 def grid(choices: Mapping[str, Any]) -> list[Values]:

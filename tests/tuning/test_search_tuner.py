@@ -7,8 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from harness.errors import SteerboardError
+from harness.stats.run import Trial
 from harness.tuning.base import Problem
 from harness.tuning.search import Search
+from harness.tuning.sweep import Sweep
 
 FOURTEEN = {"search": {"range": [0.1, 1.4]}}
 
@@ -122,3 +124,16 @@ def test_a_range_of_whole_numbers_can_be_layers():
 def test_mistakes_are_named(written, message):
     with pytest.raises(SteerboardError, match=message):
         read(x={"search": written})
+
+
+def test_a_sweep_in_which_every_answer_gets_a_zero_takes_a_value_that_steers():
+    ratings = {0.2: ([0, 0], [2, 2]), 0.5: ([2, 0], [0, 2]), 0.8: ([2, 2], [0, 0])}  # concept, instruction
+    tuner = Sweep.tune({"strength": Sweep(values=tuple(ratings))}, Problem("harmonic", 1, 2, 1, 0))
+    trials = []
+    for attempt in next(tuner):
+        concept, instruction = ratings[attempt.values["strength"]]
+        scores = {"harmonic": [0, 0], "concept": concept, "instruction": instruction, "fluency": [2, 2]}
+        trials.append(Trial("m", "row", "c", attempt.values, ["a", "b"], scores))
+    with pytest.raises(StopIteration) as stop:
+        tuner.send(trials)
+    assert stop.value.value.values == {"strength": 0.5}
