@@ -1,5 +1,6 @@
 import json
 from collections import Counter
+from statistics import fmean, harmonic_mean
 
 import numpy as np
 import pytest
@@ -53,6 +54,12 @@ def save_gemma_scope(folder):
 def reply(body):
     """Ratings that vary with the text, or a prompt."""
     return completion(f"Rating: [[{len(body['messages'][-1]['content']) % 3}]]")
+
+
+def merit(trial):
+    """The score, then the balance of the mean ratings, then the smaller factor."""
+    balance = harmonic_mean([fmean(trial.scores[name]) for name in ("concept", "instruction", "fluency")])
+    return round(sum(trial.scores["harmonic"]), 9), round(balance, 9), -trial.settings["strength"]
 
 
 @pytest.fixture(scope="module")
@@ -113,7 +120,7 @@ def test_the_protocol_gives_the_published_tables_shape(swapped):
     assert tuned_on.isdisjoint(sample.instruction for sample in run.samples)
     for concept, used in run.settings["2B L20"]["diffmean"].items():
         trials = [t for t in run.trials if (t.model, t.concept) == ("2B L20", concept)]
-        best = max(trials, key=lambda t: (round(sum(t.scores["harmonic"]), 9), -t.settings["strength"]))
+        best = max(trials, key=merit)
         [peak, *_] = sorted(
             (
                 s.scores["detection_score"]
