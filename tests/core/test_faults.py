@@ -100,7 +100,15 @@ def test_a_run_killed_at_twenty_random_moments_ends_as_an_unbroken_one(project, 
     assert writes.value <= total + 12  # only the report's files are written twice
 
 
-def test_ctrl_c_says_how_to_resume(project, monkeypatch, capsys):
+@pytest.fixture
+def ctrl_c_enabled():
+    """A shell starts a background job with Ctrl-C ignored."""
+    inherited = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, inherited)
+
+
+def test_ctrl_c_says_how_to_resume(project, monkeypatch, capsys, ctrl_c_enabled):
     put = Store.put
 
     def interrupted(store, key, value):
