@@ -102,7 +102,14 @@ def notes(board: Leaderboard) -> list[str]:
     return [*unfinished, *_agreement(run), *_cut_off(run), *_unranked(board), *run.notes, *failures(run)]
 
 
+def _is_unjudged(run: Run) -> bool:
+    """A config has a judge by default, even where none of its tasks asks for a rating."""
+    return run.judge == "none" or set(run.task_judges.values()) == {"none"}
+
+
 def _judge(run: Run) -> str:
+    if _is_unjudged(run):
+        return "none"
     if not run.audit:
         return run.judge
     return (
@@ -112,7 +119,7 @@ def _judge(run: Run) -> str:
 
 
 def _agreement(run: Run) -> list[str]:
-    if run.judge == "none":
+    if _is_unjudged(run):
         return []
     if not run.agreement:
         return [f"No measured agreement is recorded for the judge {run.judge}."]
