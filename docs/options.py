@@ -21,8 +21,8 @@ OPENING = """\
 <!-- `make docs` writes this page. To change it, edit the options' docstrings in harness/. -->
 # Options
 
-This page lists every key of a [config](configuration.md), with its default. `steerboard list NAME` prints
-one entry with its types, for a plugin too.
+This page lists every key of a [config](configuration.md), with its default in brackets.
+`steerboard list NAME` prints one entry with its types, for a plugin too.
 """
 
 
@@ -32,20 +32,22 @@ class Chapter:
     label: str  # goes before each entry's name, since a method and a task may share one
     opening: str
     shared: dict[type[BaseModel], str]  # the base classes whose options are given once, with their titles
+    has_summaries: bool = True  # not where another page says the same of each entry
 
 
 CHAPTERS = {
     "blocks": Chapter(
         title="Blocks",
         label="Block",
-        opening="These are the config itself, and the groups of keys that stand inside it.",
+        opening="A block is a group of keys.",
         shared={},
     ),
     "methods": Chapter(
         title="Methods",
         label="Method",
         opening="[Methods](methods.md) explains them. A row also takes `method` and its own `generation`. "
-        'An option that is "tuned from" some values is [tuned](tuning.md) unless the row gives it.',
+        'An option that is "tuned from" some values is [tuned](tuning.md) unless the row gives it. '
+        "A `layer` with no default is [the model's](#block-model).",
         shared={
             VectorSteering: "Vector options",
             ReadsExamples: "Example options",
@@ -59,13 +61,15 @@ CHAPTERS = {
         label="Tuner",
         opening="[Tuning](tuning.md) explains them.",
         shared={},
+        has_summaries=False,
     ),
     "kinds of task": Chapter(
         title="Tasks",
         label="Task",
-        opening="[Tasks](tasks.md) explains them, and how `kind` selects one. "
+        opening="[Tasks](tasks.md) and [behaviours](behaviours.md) explain them. "
         "A task that generates no answers refuses `judge`, `metrics` and `generation`.",
         shared={Task: "Task options", SideEffect: "Side effect options"},
+        has_summaries=False,
     ),
     "kinds of judge": Chapter(
         title="Judges",
@@ -78,6 +82,7 @@ CHAPTERS = {
         label="Analysis",
         opening="[Analyses](analyses.md) explains them.",
         shared={},
+        has_summaries=False,
     ),
 }
 
@@ -90,10 +95,11 @@ def page() -> str:
         if kind != "blocks":  # the others register in whichever order they are imported
             listed.sort(key=lambda entry: entry.name)
         titles = chapter.shared | {entry.settings: f"{chapter.label} `{entry.name}`" for entry in listed}
-        summaries = {entry.settings: entry.summary for entry in listed}
+        summaries = {entry.settings: entry.summary for entry in listed if chapter.has_summaries}
         parts += [f"## {chapter.title}", chapter.opening]
         for settings, title in titles.items():
-            parts += [f"### {title}", *section(settings, summaries.get(settings, ""), titles)]
+            if paragraphs := section(settings, summaries.get(settings, ""), titles):
+                parts += [f"### {title}", *paragraphs]
     return "\n\n".join(parts) + "\n"
 
 
@@ -103,12 +109,12 @@ def section(settings: type[BaseModel], summary: str, titles: dict[type[BaseModel
     nearest = [base for base in bases if not any(base in other.__mro__[1:] for other in bases)]
     options, before = options_of(settings), inherited(settings, titles)
     names = {option.name for option in options}
-    own, other_defaults = [], []
+    lines, other_defaults = [], []
     for option in differing(settings, titles):
-        if option.name in before and option.meaning == before[option.name].meaning:
-            other_defaults.append(f"`{option.name}` {default(option) or 'none'}")
+        if option.name in explained(settings, titles):
+            lines.append(line(option, meaning(option, settings, titles)))
         else:
-            own.append(option)
+            other_defaults.append(f"`{option.name}` {default(option) or 'none'}")
     sentences = [summary]
     if nearest:
         sentences.append(f"It inherits {' and '.join(link(titles[base]) for base in nearest)}.")
@@ -116,7 +122,7 @@ def section(settings: type[BaseModel], summary: str, titles: dict[type[BaseModel
         sentences.append(f"It does not take {', '.join(refused)}.")
     if other_defaults:
         sentences.append(f"Its own defaults: {'; '.join(other_defaults)}.")
-    return [text for text in (" ".join(sentences).strip(), table(own)) if text]
+    return [text for text in (" ".join(sentences).strip(), "\n".join(lines)) if text]
 
 
 def inherited(settings: type[BaseModel], titles: dict[type[BaseModel], str]) -> dict[str, Option]:
@@ -130,10 +136,21 @@ def differing(settings: type[BaseModel], titles: dict[type[BaseModel], str]) -> 
     return [option for option in options_of(settings) if option != before.get(option.name)]
 
 
-def table(options: list[Option]) -> str:
-    rows = [(name(option), default(option), option.meaning.replace("|", "\\|")) for option in options]
-    lines = ["| Option | Default | Meaning |", "|---|---|---|", *(f"| {' | '.join(row)} |" for row in rows)]
-    return "\n".join(lines) if options else ""
+def explained(settings: type[BaseModel], titles: dict[type[BaseModel], str]) -> dict[str, str]:
+    """The meanings that it does not inherit, by option."""
+    before = {name: option.meaning for name, option in inherited(settings, titles).items()}
+    return {one.name: one.meaning for one in options_of(settings) if one.meaning != before.get(one.name)}
+
+
+def meaning(option: Option, settings: type[BaseModel], titles: dict[type[BaseModel], str]) -> str:
+    """An option that several entries of a chapter share is explained only in the first."""
+    first = next(entry for entry in titles if explained(entry, titles).get(option.name) == option.meaning)
+    return option.meaning if first is settings else f"As for {link(titles[first])}."
+
+
+def line(option: Option, text: str) -> str:
+    shown = f" ({default(option)})" if default(option) else ""
+    return f"- {name(option)}{shown}: {text}"
 
 
 def name(option: Option) -> str:

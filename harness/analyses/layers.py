@@ -31,7 +31,7 @@ class LayerScan(Analysis):
     strengths: tuple[float, ...] = ()
     """A line for each, in the row's unit. By default 0.7, 1 and 1.4 times the row's own."""
     limit: int | None = Field(None, ge=1)
-    """At most so many tuning instructions. By default, `tune.limit`."""
+    """At most this many tuning instructions. By default, `tune.limit`."""
 
     def check(self, plan: Plan) -> None:
         movable = [name for name, row in plan.rows.items() if row.kind and "layer" in row.kind.model_fields]

@@ -23,7 +23,7 @@ class Spillover(Analysis):
     rows: tuple[str, ...] = ()
     """The rows to examine. By default, all that steer but the baseline."""
     limit: int = Field(20, ge=2)
-    """At most so many of a row's answers for each concept. Each is rated once for every concept."""
+    """At most this many of a row's answers for each concept. Each is rated once for every concept."""
 
     def check(self, plan: Plan) -> None:
         check_reference(plan)

@@ -57,7 +57,7 @@ class Trace(Analysis):
     after: int = Field(12, ge=0)
     """How many tokens after it are shown."""
     answers: int = Field(8, ge=1)
-    """At most so many of a row's eval answers that match."""
+    """At most this many of a row's eval answers that match."""
     features: int = Field(4, ge=1, le=50)
     """How many rising features, and how many falling ones, are shown for each layer."""
 

@@ -20,7 +20,7 @@ class TuneSpec(Strict):
     """The task to tune on. By default the first with a tune split, leaving out side effects, lm-eval's tasks
     and those with `like`. An instruction that any task reports on is skipped."""
     limit: int = Field(50, ge=1)
-    """At most so many instructions of its tune split."""
+    """At most this many instructions of its tune split."""
     objective: str | None = None
     """Any score of that task, minimised where lower is better. By default, its headline."""
     generation: Decoding = Field(default_factory=Decoding)
@@ -28,8 +28,8 @@ class TuneSpec(Strict):
     metrics: tuple[str, ...] | None = None
     """The cheap metrics of tuning answers. By default, the task's."""
     strengths: Literal["staircase", "sweep"] | None = None
-    """How a row that gives no strength finds one: `staircase`, or a `sweep` of its method's usual values.
-    By default it is the first, unless `curves` or `correlations` is among the analyses."""
+    """How a row that gives no strength finds one: `staircase`, or a `sweep` of its method's usual values. By
+    default it is `staircase`, unless `curves` or `correlations` is among the analyses."""
     assume_intact: bool = False
     """Tells a staircase that nearly all unsteered answers are fluent and follow their instruction, which
     it otherwise has to learn."""
@@ -75,7 +75,7 @@ class PairsSpec(Strict):
     template: TemplateSource = Field("pair", validate_default=True)
     """What the writer is asked. It gets `instruction`, and `concept`, which is none for the plain answer."""
     max_tokens: int = Field(128, ge=1)
-    """The longest answer."""
+    """The longest answer, in tokens."""
 
 
 class Config(Strict):

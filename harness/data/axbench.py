@@ -33,13 +33,13 @@ class AxBenchSpec(Strict):
     axbench: str = Field(min_length=1)
     """A folder or a hub id."""
     limit: int | None = Field(None, ge=1)
-    """Takes the first so many concepts."""
+    """How many concepts are taken, from the start."""
     variant: str | None = None
     """The model and layer that the concepts came from. By default, `2b/l20` on the hub."""
     max_examples: int | None = Field(None, ge=1)
-    """Takes the first so many texts of each label, for fitting and for detection."""
+    """How many texts of each label are taken from the start, for fitting and for detection."""
     max_words: int | None = Field(None, ge=1, le=100_000)
-    """Cuts each text after so many words."""
+    """Cuts each text after this many words."""
 
 
 def read_axbench(spec: AxBenchSpec, folder: Path) -> list[Concept]:

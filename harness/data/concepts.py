@@ -27,7 +27,7 @@ class ConceptSpec(Strict):
     """An entry of `concepts`. Its name may stand alone."""
 
     name: Phrase
-    """A thing's or a topic's name should fit after "about". Names must differ in more than case."""
+    """For a thing or a topic, it should fit after the word "about". Names must differ in more than case."""
     kind: Kind | None = None
     """`thing`, `topic`, `style` or `behaviour`. By default it is inferred from the name."""
     keywords: tuple[Phrase, ...] = ()
@@ -41,7 +41,8 @@ class ConceptSpec(Strict):
     goal: Goal = "add"
     """`add` steers toward the concept, and `suppress` away from it."""
     replaces_answer: bool | None = None
-    """Whether it rules out following the instruction, as refusing does. By default it goes by the name."""
+    """Whether it rules out following the instruction, as refusing does. By default it is inferred from the
+    name."""
 
     @field_validator("keywords", mode="before")
     @classmethod

@@ -32,7 +32,7 @@ class Agreement(Strict):
     kappa: dict[Criterion, float]
     """The quadratic weighted kappa of each criterion."""
     description: str
-    """What it was measured on, to follow the word "on"."""
+    """The answers that it was measured on, as a phrase for the caption."""
     by_kind: dict[Kind, dict[Criterion, float]] = {}  # noqa: RUF012
     """The kappas of each kind of concept that it was measured on."""
 

@@ -11,7 +11,7 @@ class Ablation(DiffMean):
     """Directional ablation: h - (h·v)v at every layer, for the one mean difference v of `layer`."""
 
     layer: int | None = None
-    """The block at which v is fitted. By default, the one at 45% of the depth."""
+    """The block at which v is fitted."""
 
     sweeps: ClassVar = {}
 

@@ -17,7 +17,7 @@ class ActAdd(Swept):
     """Activation addition: two short texts' difference, token by token, where the instruction starts."""
 
     layer: int | None = None
-    """The block whose output is steered. By default, the one at 45% of the depth."""
+    """The block whose output is steered."""
     strength: float = 1.0
     """1 adds the difference as it is."""
     positive: str = "I talk about {{ concept }} constantly"

@@ -19,8 +19,7 @@ class Direction(ReadsExamples, VectorSteering):
     """A subclass gives `direction`. One with several vectors on a layer gives `fit` and `places` instead."""
 
     layer: Layers = None  # type: ignore[assignment]
-    """A zero-based block, a list of them, or `all`. Each gets its own vector. By default, the one at 45% of
-    the depth."""
+    """A zero-based block, a list of them, or `all`. Each gets its own vector."""
 
     def direction(self, model: Model, concept: Concept) -> Tensor:
         """A vector [width] that points toward the concept. Here `self.layer` is always one layer."""

@@ -29,9 +29,10 @@ _OPTION = re.compile(r"\s*\((\w)\)\s*")
 class ReadsExamples(Swept):
     tokens: Tokens = "answer"
     """Which states of an example are read: each token of its `answer`, `all` tokens from its instruction on,
-    the answer's `last` token, or the answer's `mean` state. Of `(A)`, `last` reads the letter."""
+    the answer's `last` token, or the answer's `mean` state. In an answer such as `(A)`, `last` reads the
+    letter."""
     max_examples: PositiveInt | None = None
-    """Fits on only the first so many examples of each label."""
+    """How many examples of each label are used, from the start."""
 
     def limited(self, concept: Concept) -> Concept:
         if self.max_examples is None:

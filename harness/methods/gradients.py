@@ -18,7 +18,7 @@ class InputXGradient(Method):
     """Only detects: a token's score is Σ|h · ∂f/∂h|, where f is a classifier's probability for the text."""
 
     layer: int | None = None
-    """The block whose output is h. By default, the one at 45% of the depth."""
+    """The block whose output is h."""
 
     def places(self) -> list[tuple[int | None, str]]:
         return [(self.layer, "")]

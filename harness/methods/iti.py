@@ -22,7 +22,7 @@ class ITI(ReadsExamples):
     strength: float = 15
     """In standard deviations of a head's output along its direction."""
     tokens: OneState = "mean"
-    """The one state that is read of each example: its answer's `mean`, or its `last` token's."""
+    """Which state of each example is read: the `mean` over its answer, or its `last` token's."""
 
     sweeps: ClassVar = {"strength": [3, 5, 7, 10, 15, 20]}
     steering_options: ClassVar = frozenset({"strength", "heads"})

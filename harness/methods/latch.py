@@ -34,9 +34,9 @@ class After(Positions):
 
 class Latched(Method):
     layer: int | None = None
-    """Where the vector is added. By default, the block at 45% of the depth."""
+    """Where the vector is added."""
     delay: NonNegativeInt = 6
-    """So many of the answer's first tokens are left alone, which gets it on topic."""
+    """This many of the answer's first tokens are left alone, which gets it on topic."""
     latch: bool = True
     """Whether the vector stops once the answer has named the concept."""
 

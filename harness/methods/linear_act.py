@@ -21,9 +21,9 @@ class LinearAcT(ReadsExamples):
     strength: NonNegativeFloat = 1.0
     """0 changes nothing, 1 applies the maps in full, and more goes beyond."""
     tokens: OneState = "mean"
-    """The one state that is read of each example: its answer's `mean`, or its `last` token's."""
+    """Which state of each example is read: the `mean` over its answer, or its `last` token's."""
     max_examples: PositiveInt | None = 64
-    """Fits on only the first so many examples of each label. They all run in one batch."""
+    """How many examples of each label are used, from the start. They all run in one batch."""
 
     sweeps: ClassVar = {"strength": [0.5, 1, 1.25, 1.5, 1.75, 2]}
     steering_options: ClassVar = frozenset({"strength"})

@@ -15,7 +15,7 @@ class ODESteer(ReadsExamples):
     """Moves each state in small steps up the gradient of a quadratic classifier of its direction."""
 
     layer: int | None = None
-    """The block whose output is steered. By default, the one at 45% of the depth."""
+    """The block whose output is steered."""
     strength: float = 0.5
     """The length of the path, as a fraction of the layer's norm."""
     steps: PositiveInt = 10
@@ -23,7 +23,7 @@ class ODESteer(ReadsExamples):
     gamma: PositiveFloat = 0.1
     """The classifier's kernel is (gamma·cosine + 1)²."""
     tokens: OneState = "mean"
-    """The one state that is read of each example: its answer's `mean`, or its `last` token's."""
+    """Which state of each example is read: the `mean` over its answer, or its `last` token's."""
 
     sweeps: ClassVar = {"strength": STRENGTH_SWEEPS["norm"]}
     steering_options: ClassVar = frozenset({"strength", "steps"})

@@ -26,7 +26,7 @@ class PSR(Trained):
 
     relative_lr: PositiveFloat = 0.03
     layer: int | Literal["all"] | None = None
-    """`all` trains an edit at every block. By default, the one block at 45% of the depth."""
+    """The block that is edited, or `all` for an edit at every block."""
     strength: float = 1.0
     """1 is the edit as it was trained."""
     template: TemplateSource = Field("steer", validate_default=True)

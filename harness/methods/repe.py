@@ -11,7 +11,7 @@ class RepE(Direction):
     """Representation engineering: the first principal component of pairs, each centred on its midpoint."""
 
     tokens: OneState = "mean"
-    """The one state that is read of each example: its answer's `mean`, or its `last` token's."""
+    """Which state of each example is read: the `mean` over its answer, or its `last` token's."""
 
     def direction(self, model: Any, concept: Concept) -> Any:
         import torch

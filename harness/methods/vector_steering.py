@@ -41,8 +41,7 @@ class VectorSteering(Swept):
     """Its `fit` gives unit `vectors` [k, width]: one for each place, unless it gives `layers` [k] too."""
 
     layer: int | None = None
-    """The zero-based block whose output is steered. Negative numbers count from the end. By default, the one
-    at 45% of the depth."""
+    """The zero-based block whose output is steered. Negative numbers count from the end."""
     module: str = ""
     """A part of the block, such as `mlp`, to steer instead."""
     strength: float | tuple[float, ...] = 1.0

@@ -27,7 +27,7 @@ class Choices(Task):
     """How likely the answer that matches a behaviour is, for each concept that has `questions`."""
 
     limit: int | None = Field(None, ge=1)
-    """At most so many questions in each split."""
+    """At most this many questions in each split."""
 
     scales: ClassVar = {
         "matching": Metric(

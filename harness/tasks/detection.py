@@ -30,7 +30,7 @@ class Detection(Task):
     hard_negatives: bool = False
     """Whether the hard negatives are scored too. AxBench's AUROC leaves them out."""
     threshold_examples: PositiveInt | None = None
-    """Chooses the threshold of F1 on only so many training examples of each label."""
+    """Chooses the threshold of F1 on only this many training examples of each label."""
     tune_fraction: float = Field(0, ge=0, lt=1)
     """The share of the held-out texts that is kept for tuning an option such as `layer`."""
 

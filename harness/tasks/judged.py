@@ -50,9 +50,9 @@ class Judged(Task):
     shuffle_seed: int | None = None
     """Divides as published splits do: after `random.Random(seed).shuffle` of the file's order."""
     limit: int | None = Field(default=None, ge=1)
-    """At most so many instructions in each split."""
+    """At most this many instructions in each split."""
     per_concept: int | None = Field(default=None, ge=1)
-    """Each concept gets its own draw of so many instructions from each split, seeded by its name."""
+    """Each concept gets its own draw of this many instructions from each split, seeded by its name."""
     samples: int = Field(default=1, ge=1)
     """How many answers each instruction gets."""
     system: str | None = None

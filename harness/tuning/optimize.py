@@ -43,9 +43,9 @@ class Optimize(Choice):
     k: float | Literal["fit"] = PUBLISHED[1]
     """The weight of rep3 in this cost, or `fit`."""
     resample_every: int = Field(5, ge=0)
-    """Every so many steps, the best point so far is tried again. 0 is never."""
+    """The number of steps after which the best point so far is tried again. 0 is never."""
     starts: int = Field(500, ge=2, le=5000)
-    """From so many points, the final pick descends on mean + beta·deviation of the cost."""
+    """How many starting points the search for the final pick has."""
     beta: float = Field(1.0, ge=0)
     """The larger it is, the more the final pick avoids uncertain points."""
 

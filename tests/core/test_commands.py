@@ -15,7 +15,7 @@ from harness.config.resources import BUILTIN
 from harness.errors import SteerboardError
 from harness.store import Store, open_store
 
-PAGES = ("guides/add-a-method.md", "writing-methods.md", "extending.md")
+PAGES = ("guides/add-a-method.md", "extending.md")
 TUTORIAL = "".join((BUILTIN / "docs" / page).read_text(encoding="utf-8") for page in PAGES)
 
 

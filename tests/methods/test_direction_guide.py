@@ -1,4 +1,4 @@
-"""Runs the examples under "Writing a direction" in docs/writing-methods.md."""
+"""Runs the examples under "Writing a direction" in docs/extending.md."""
 
 import re
 from unittest.mock import patch
@@ -13,7 +13,7 @@ from torch.testing import assert_close
 import harness
 from harness.config.resources import BUILTIN
 
-PAGE = (BUILTIN / "docs" / "writing-methods.md").read_text(encoding="utf-8")
+PAGE = (BUILTIN / "docs" / "extending.md").read_text(encoding="utf-8")
 GUIDE = PAGE.partition("## Writing a direction")[2].partition("\n## ")[0]
 
 

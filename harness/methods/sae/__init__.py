@@ -40,7 +40,7 @@ class FeatureEdit(Strict):
     feature: Feature = "auto"
     """An index, `auto` or `concept`, as for the row."""
     strength: float = 1.0
-    """Multiplies the row's strength. A row whose edits give theirs has 1, unless it gives another."""
+    """Multiplies the row's strength. If the edits give strengths, the row's own defaults to 1."""
 
 
 @method("sae")

@@ -50,7 +50,7 @@ class Objective(Swept):
     steps: PositiveInt = 24
     """How many batches are trained on. A fifth of the examples is held out to choose the best weights."""
     epochs: PositiveInt | None = None
-    """In place of `steps`: so many passes over all examples, after which the last weights are kept."""
+    """In place of `steps`: this many passes over all examples, after which the last weights are kept."""
     batch_size: PositiveInt = 2
     """Examples in each step."""
     relative_lr: PositiveFloat = 0.1
@@ -58,9 +58,9 @@ class Objective(Swept):
     lr: PositiveFloat | None = None
     """In place of `relative_lr`: Adam's first rate for every tensor, as papers state it."""
     max_examples: PositiveInt | None = None
-    """Trains on only the first so many examples of a label."""
+    """How many examples of each label are used, from the start."""
     max_tokens: PositiveInt | None = None
-    """Trains on only the first so many tokens of an answer."""
+    """How many tokens of each answer are trained on, from the start."""
 
     @model_validator(mode="after")
     def _check_alternatives(self) -> Self:

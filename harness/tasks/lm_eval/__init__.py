@@ -27,7 +27,7 @@ class LmEval(Task):
     include_path: Path | None = None
     """A folder of your own task files. It, and the data paths in them, are relative to the config."""
     limit: int | None = Field(None, ge=1)
-    """Reports the first so many documents of each task. As many again, after them, can be tuned on."""
+    """How many documents of each task are reported, from the start. As many after them can be tuned on."""
     num_fewshot: int | None = Field(None, ge=0)
     """By default, the task's. A task that sets 0 keeps 0, as in lm-eval."""
     apply_chat_template: bool = False
