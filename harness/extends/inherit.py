@@ -9,6 +9,7 @@ from harness.config.schema import Config
 from harness.config.source import Source
 from harness.errors import did_you_mean
 from harness.extends.published import Published
+from harness.judges.loading import definition_of, is_no_judge
 from harness.records import MIN_CONCEPTS
 from harness.stats.metrics import metric_of
 
@@ -18,7 +19,7 @@ FREE = ("judge", "backend", "generalize")
 FREE_INSIDE = ("device", "trust_remote_code", "rows")
 FILE_KEYS = ("adapter", "chat_template", "data", "examples", "questions", "axbench", "instructions")
 # A folder from elsewhere must not send out keys or run code.
-NEED_CONSENT = ("url", "trust_remote_code", "confirm_run_unsafe_code", "include_path")
+NEED_CONSENT = ("url", "api_key_env", "trust_remote_code", "confirm_run_unsafe_code", "include_path")
 CAUSES = {
     "model": "Rows are compared on one model",
     "models": "Rows are compared on one model",
@@ -193,20 +194,30 @@ def _refuse_published_needs(methods: Source, published: Published) -> None:
 
 
 def _require_consent(whole: Source, typed: Source) -> None:
-    for place in filter(_needs_consent, _values_in(whole)):
-        stated = [(own.keys[-1], own.data) for own in _values_in(typed.at(place.keys[0]))]
-        if (place.keys[-1], place.data) not in stated:
-            raise place.error(
-                f"the published run has {place.data!r} here. That would contact a server or run outside "
-                f"code, so it is not taken over unasked. To allow it, copy `{place.keys[0]}` from "
-                "`provenance.config` in its run.json."
-            )
+    stated = [(own.keys[0], own.keys[-1], own.data) for own in _values_in(typed)]
+    for place in _values_in(whole):
+        top, key = place.keys[0], place.keys[-1]
+        if (top, key, place.data) in stated or not _needs_consent(place):
+            continue
+        if place.keys in (("judge",), ("writer",)):
+            remedy = f"write `{key}: {place.data}` in your own config"
+        else:
+            remedy = f"copy `{top}` from `provenance.config` in its run.json"
+        raise place.error(
+            f"the published run has {place.data!r} here. That may contact a server, at your cost, or run "
+            f"outside code, so it is not taken over unasked. To allow it, {remedy}."
+        )
 
 
 def _needs_consent(place: Source) -> bool:
-    """A judge's own file, which may lie in the published folder, can hold a URL too."""
-    is_judge_file = place.keys[-1] in ("judge", "writer") and "/" in str(place.data)
-    return is_judge_file or (place.keys[-1] in NEED_CONSENT and bool(place.data))
+    """A judge's name counts as the settings that it stands for. A file from elsewhere could hold any."""
+    if place.keys[-1] in ("judge", "writer") and not is_no_judge(place.data):
+        return "/" in str(place.data) or any(map(_is_risky, _values_in(definition_of(place))))
+    return _is_risky(place)
+
+
+def _is_risky(place: Source) -> bool:
+    return bool(place.data and place.keys) and place.keys[-1] in NEED_CONSENT
 
 
 def _values_in(place: Source) -> Iterator[Source]:

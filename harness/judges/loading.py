@@ -13,9 +13,9 @@ from harness.records import CRITERIA
 
 def load_judge(source: Source) -> Judge | None:
     """None for `none`. No model or client loads until the first answer is scored."""
-    if source.data is None or str(source.data).casefold() == "none":
+    if is_no_judge(source.data):
         return None
-    own = _definition(source)
+    own = definition_of(source)
     settings = _settings(own, source.folder)
     identity = settings.identity()
     default_name = Path(source.data).name if own is not source else identity.get("model", settings.kind)
@@ -30,8 +30,12 @@ def load_judge(source: Source) -> Judge | None:
     )
 
 
+def is_no_judge(value: Any) -> bool:
+    return str(value).casefold() == "none"  # YAML's null too
+
+
 def load_writer(source: Source) -> Writer:
-    settings = _settings(_definition(source), source.folder)
+    settings = _settings(definition_of(source), source.folder)
     with source.blamed():
         return settings.writer()
 
@@ -60,7 +64,7 @@ def _without_private_paths(value: Any, project: Path) -> Any:
     return path.relative_to(project).as_posix() if path.is_relative_to(project) else path.name
 
 
-def _definition(source: Source) -> Source:
+def definition_of(source: Source) -> Source:
     """Where the judge's settings are written: here, or in the file that is named here."""
     if isinstance(source.data, dict):
         return source

@@ -108,6 +108,13 @@ def user(project, study, tmp_path, monkeypatch):
     return project
 
 
+def inherited(user, published, **typed):
+    """The whole config, had the published one held these keys too."""
+    run = user.published
+    run = replace(run, provenance=run.provenance | {"config": run.provenance["config"] | published})
+    return inherit(Source.read(user.write(**typed)), Published(user.builtin, run)).data
+
+
 def of_row(run, method):
     return [replace(one, method="", audited=None) for one in run.samples if one.method == method]
 
@@ -279,16 +286,27 @@ def test_a_hub_model_is_pinned_and_remote_code_needs_consent(user):
     "published",
     [
         {"writer": "theirs/writer.yaml"},
+        {"writer": "gpt-4o-mini"},
+        {"judge": "gpt-oss"},
+        {"tasks": {"asks": {"data": "asks.txt", "judge": "gpt-4o-mini"}}},
         {"tasks": {"code": {"lm_eval": "humaneval", "confirm_run_unsafe_code": True}}},
         {"tasks": {"own": {"lm_eval": "own", "include_path": "theirs"}}},
     ],
 )
 def test_other_ways_to_a_server_or_to_code_need_consent(user, published):
-    run = user.published
-    run = replace(run, provenance=run.provenance | {"config": run.provenance["config"] | published})
     with pytest.raises(SteerboardError, match="not taken over unasked"):
-        inherit(Source.read(user.write()), Published(user.builtin, run))
-    assert inherit(Source.read(user.write(**published)), Published(user.builtin, run))
+        inherited(user, published)
+    assert inherited(user, published, **published)
+
+
+def test_a_key_is_spent_only_where_the_user_names_it(user):
+    with pytest.raises(SteerboardError, match="write `judge: gpt-4o-mini` in your own config"):
+        inherited(user, {"judge": "gpt-4o-mini"})
+    server = {"url": "http://localhost:8000/v1", "model": "m"}
+    with pytest.raises(SteerboardError, match=r"writer\.api_key_env: .* not taken over unasked"):
+        inherited(user, {"writer": server | {"api_key_env": "OPENAI_API_KEY"}}, writer=server)
+    free = {"judge": "local", "writer": "smollm3"}
+    assert inherited(user, free).items() >= free.items()
 
 
 def test_detection_is_not_taken_for_the_task_that_steering_was_tuned_on(user):
