@@ -1,13 +1,14 @@
 """The plain values that pass between the stages. Read this file first."""
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 CRITERIA = ("concept", "instruction", "fluency")  # what a judge rates, each 0, 1 or 2
 MIN_CONCEPTS = 8  # for intervals that generalise over concepts
 
 Goal = Literal["add", "suppress"]
 Kind = Literal["thing", "topic", "style", "behaviour"]
+KINDS: tuple[Kind, ...] = get_args(Kind)
 FinishReason = Literal["stop", "length"]
 
 

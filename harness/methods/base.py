@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Self
 from harness.config.base import Strict
 from harness.config.directions import StrengthGrid
 from harness.config.source import Source
-from harness.records import Concept, Example
+from harness.records import Concept, Example, Kind
 from harness.registry import Registry
 from harness.steering import Steering
 
@@ -23,12 +23,15 @@ class Method(Strict):
     # The options that `fit` does not read, so that one fit serves all their values.
     steering_options: ClassVar[frozenset[str]] = frozenset()
     fits_on_examples: ClassVar[bool] = True  # whether `fit` reads the concept's examples
+    # The kinds of concept whose examples no part of it reads, so that a writer is not asked for them.
+    ignores_examples_of: ClassVar[tuple[Kind, ...]] = ()
     is_reference: ClassVar[bool] = False  # reports compare the other rows with this one
 
     @classmethod
     def __pydantic_init_subclass__(cls, **options: Any) -> None:
         if names := vars(cls).get("steering_options"):  # a plugin may give any collection, or one name
             cls.steering_options = frozenset([names] if isinstance(names, str) else names)
+        cls.ignores_examples_of = vars(cls).get("ignores_examples_of", ())  # a subclass may read them
 
     @classmethod
     def with_defaults(cls, options: dict[str, Any], grid: StrengthGrid | None) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 from typing import Any
 
 from harness.methods.base import Method, method
-from harness.records import Concept
+from harness.records import KINDS, Concept
 from harness.steering import Steering
 
 
@@ -10,6 +10,7 @@ class Baseline(Method):
     """The model as it is."""
 
     is_reference = True
+    ignores_examples_of = KINDS
 
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
         return Steering()

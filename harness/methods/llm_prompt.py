@@ -13,7 +13,7 @@ from harness.judges import Writer, load_writer
 from harness.methods.asking import checked
 from harness.methods.base import method
 from harness.methods.prompt import Prompt
-from harness.records import Concept
+from harness.records import KINDS, Concept
 from harness.steering import Steering
 
 
@@ -32,6 +32,7 @@ class LlmPrompt(Prompt):
 
     steering_options: ClassVar = frozenset({"place"})
     fits_on_examples: ClassVar = False
+    ignores_examples_of = KINDS
     _writer: Writer = PrivateAttr()
     # By concept and seed. After a fault the runner fits each concept again, which stores these.
     _replies: dict[tuple[str, int], str] = PrivateAttr(default_factory=dict)

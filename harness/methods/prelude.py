@@ -12,10 +12,11 @@ from harness.methods.training.objective import Term, TrainingState
 from harness.methods.training.texts import EditedText, Text
 from harness.methods.vector_steering import FromPromptEnd
 from harness.methods.weave import FRAMES
-from harness.records import Concept, Item
+from harness.records import Concept, Item, Kind
 from harness.steering import Add, Edit, Site, Steering
 
 LEAD_INS = ("Like", "As with", "Unlike", "Just as", "Compared to")
+NAMED_KINDS: tuple[Kind, ...] = ("thing", "topic")
 PROMPT_END = FromPromptEnd(answer=False)
 
 
@@ -33,6 +34,7 @@ class Prelude(Trained, Latched):
 
     sweeps: ClassVar = {"strength": [0.75, 1, 1.25, 1.5]}
     steering_options: ClassVar = frozenset({"strength", "delay", "latch"})
+    ignores_examples_of = NAMED_KINDS
 
     @classmethod
     def fit_many(cls, model: Any, jobs: Sequence[tuple[Any, Concept]]) -> Iterator[Any]:
@@ -86,7 +88,7 @@ class Prelude(Trained, Latched):
 
 def is_named(concept: Concept) -> bool:
     """Whether an answer shows it by naming it, and not by doing it."""
-    return concept.kind in ("thing", "topic")
+    return concept.kind in NAMED_KINDS
 
 
 def openings(model: Any, concept: Concept, lead_in: str) -> list[Text]:

@@ -4,7 +4,7 @@ from pydantic import Field, field_validator
 
 from harness.config.templates import TemplateSource, check_variables, render
 from harness.methods.base import Method, method
-from harness.records import Concept
+from harness.records import KINDS, Concept
 from harness.steering import Steering
 
 
@@ -16,6 +16,8 @@ class Prompt(Method):
     """A name in prompts/, a file or the text itself. It may use `concept`, `kind`, `keywords` and `goal`."""
     place: Literal["system", "instruction", "after"] = "system"
     """`system` follows the system prompt, `instruction` precedes the instruction, and `after` follows it."""
+
+    ignores_examples_of = KINDS
 
     @field_validator("template")
     @classmethod

@@ -242,7 +242,7 @@ def _add_fits(demand: Demand, plan: Plan, spec: ModelSpec, rows: Sequence[RowWor
 
 def _examples_size(plan: Plan, concept: Concept) -> tuple[int, float]:
     """How many examples it will have, and the tokens of each."""
-    if concept.templated and plan.config.writer:
+    if plan.writes_examples(concept):
         return 2 * plan.config.pairs.examples, plan.config.pairs.max_tokens + CHAT_TOKENS
     characters = sum(len(one.text) + len(one.instruction or "") for one in concept.examples)
     return len(concept.examples), characters / CHARACTERS / len(concept.examples) + CHAT_TOKENS

@@ -21,7 +21,8 @@ def with_written_examples(plan: Plan, store: Store) -> Plan:
     for subject in plan.subjects:
         concepts = track(subject.concepts, len(subject.concepts), "Writing examples")
         written = [
-            _written(concept, plan, writer, store) if concept.templated else concept for concept in concepts
+            _written(concept, plan, writer, store) if plan.writes_examples(concept) else concept
+            for concept in concepts
         ]
         subjects.append(replace(subject, concepts=written))
     return replace(plan, subjects=subjects)
@@ -33,7 +34,7 @@ def pair_prompts(plan: Plan) -> dict[str, str]:
         return {}
     training, held_out = plan.pair_instructions
     prompts = []
-    for concept in (one for one in plan.concepts if one.templated):
+    for concept in filter(plan.writes_examples, plan.concepts):
         instructions = training if concept.held_out else training + held_out
         prompts += _prompts(plan, instructions, concept.name) + _prompts(plan, instructions, None)
     return _keys(plan, load_writer(plan.source.at("writer")), prompts)

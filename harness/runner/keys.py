@@ -22,6 +22,7 @@ from harness.tasks.requests import Sampling, TextRequest
 LAST_RUN = "last run"  # the config and the tuned values of the folder's finished run
 STARTED = "started"  # the config of the run that began last
 SCORING_FIELDS = ("keywords", "rubric", "questions")  # of a concept; most methods never read them
+EXAMPLE_FIELDS = ("examples", "held_out", "templated")
 
 
 def pinned(sources: Sequence[str], spec: ModelSpec) -> str:
@@ -53,6 +54,8 @@ def fit(
     options = {name: value for name, value in part.keyed(layer).items() if name not in part.steering_options}
     code = code_of(type(part))
     unread = tuple(name for name in SCORING_FIELDS if not code.may_read(name))
+    if concept.kind in part.ignores_examples_of:
+        unread += EXAMPLE_FIELDS
     about = _concept(concept, unread)
     return key_of(code.digest, _by_content(options, store), about, model, layer(None), seed)
 

@@ -113,6 +113,15 @@ class Plan:
         takers = (replace(recipe, row=name) for name, row in self.rows.items() if recipe.row in row.needs)
         return bool(self.tasks_of(recipe)) or any(map(self.is_used, takers))
 
+    def reads_examples(self, concept: Concept) -> bool:
+        """Whether a row may read the concept's examples, or a plugin's task or analysis may."""
+        kinds = [row.kind for row in self.rows.values() if row.kind]
+        return bool(self.config.plugins) or any(concept.kind not in one.ignores_examples_of for one in kinds)
+
+    def writes_examples(self, concept: Concept) -> bool:
+        """Whether the config's writer is to replace the concept's built-in examples."""
+        return bool(self.config.writer) and concept.templated and self.reads_examples(concept)
+
     def tuning(self, recipe: Recipe) -> Tuning | None:
         """Steering is tuned on a task that steers, and a row that only detects on one that detects."""
         action = "steer" if self.steers and recipe.can("steer") else "detect"

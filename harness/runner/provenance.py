@@ -126,13 +126,14 @@ def _provenance(plan: Plan, models: Sequence[LazyModel], store: Store) -> dict[s
     named = [file for key in ("plugins", "methods") for file in source.at(key).named_files()]
     command = f"steerboard run {shlex.quote(source.file.name)}" if source.file else "harness.run(config)"
     templates = resources.available("prompts", source.folder, SUFFIXES)
+    with_examples = filter(plan.reads_examples, plan.concepts)
     return {
         "command": command,
         "config": _config(plan),
         "models": {model.spec.title: {k: v for k, v in model.pinned.items() if v} for model in models},
         "hashes": {
             "tasks": {name: key_of(public(task.identity())) for name, task in plan.tasks.items()},
-            "examples": {one.name: key_of(to_jsonable_python(one.examples)) for one in plan.concepts},
+            "examples": {one.name: key_of(to_jsonable_python(one.examples)) for one in with_examples},
             "templates": {name: store.fingerprint(file) for name, file in templates.items()},
             "files": {file.name: store.fingerprint(file) for file in named},
         },

@@ -5,6 +5,8 @@ from harness.config import resources
 from harness.config.source import Source
 from harness.errors import SteerboardError
 from harness.records import Item
+from harness.runner.plan import read_plan
+from harness.runner.preview import unwritten_prompts
 from harness.runner.reopen import open_row
 from harness.tasks.reading import read_task
 
@@ -44,6 +46,32 @@ def test_pairs_are_written_once_and_a_reopened_row_has_them(run, server, tmp_pat
 def test_a_concept_with_examples_keeps_them(run, server):
     run(writer=server.writer)
     assert not server.bodies
+
+
+@pytest.mark.parametrize(
+    ("row", "written_for"),
+    [
+        ("baseline", set()),
+        ("prompt", set()),
+        ("llm_prompt", set()),
+        ("prelude", {"refusing"}),
+        ("few_shot_prompt", {"tea", "refusing"}),
+    ],
+)
+def test_only_examples_that_a_row_may_read_are_written(server, tmp_path, row, written_for):
+    concepts = [{"name": "tea", "kind": "thing"}, {"name": "refusing", "kind": "behaviour"}]
+    config = {"model": "a/b", "writer": server.writer, "concepts": concepts, "methods": {row: {}}}
+    prompts = unwritten_prompts(read_plan(Source(config)), tmp_path)
+    assert {name for name in ("tea", "refusing") if f": {name}\n" in "".join(prompts)} == written_for
+    assert bool(prompts) == bool(written_for)
+
+
+def test_a_row_that_needs_pairs_leaves_a_written_prompt_as_it_is(run, server):
+    changes = {"writer": server.writer, "pairs": PAIRS, "concepts": ["tea"], "tasks": STEERING}
+    run(methods={"llm_prompt": {}}, **changes)
+    assert len(server.bodies) == 1
+    run(methods={"llm_prompt": {}, "diffmean": {"strength": 1}}, **changes)
+    assert len(server.bodies) == 1 + 2 * 5
 
 
 def test_a_pair_whose_plain_answer_has_a_keyword_is_dropped(run, server, tmp_path):
