@@ -3,6 +3,7 @@ from judges.mock_judge import completion, serving
 
 import harness
 from harness.config.source import Source
+from harness.data.questions import MATCHING, OTHER
 from harness.runner.check import check_plan
 from harness.runner.notes import kind_matters
 from harness.runner.plan import read_plan
@@ -25,6 +26,17 @@ def test_a_kind_matters_only_where_it_changes_something(tmp_path, judge, row, co
     (tmp_path / "own.csv").write_text("text,label\nNo.,1\nYes.,0\n")
     concepts = [{"name": "refusing to help", **concept}]
     config = {"model": "owner/name", "judge": judge, "concepts": concepts, "methods": {"row": row}}
+    plan = read_plan(Source(config, tmp_path / "matrix.yaml"))
+    [work] = check_plan(plan)
+    assert kind_matters(plan, work.examples[0]) == matters
+
+
+@pytest.mark.parametrize(("row", "matters"), [("baseline", False), ("caa", False), ("prompt", True)])
+def test_with_choices_alone_a_kind_matters_only_to_a_prompt(tmp_path, row, matters):
+    questions = "".join(f"Is {number} large?,(A),(B)\n" for number in range(10))
+    (tmp_path / "asked.csv").write_text(f"question,{MATCHING},{OTHER}\n{questions}")
+    concepts = [{"name": "myopia", "questions": "asked.csv"}]
+    config = {"model": "owner/name", "concepts": concepts, "methods": {row: {}}, "tasks": {"choices": {}}}
     plan = read_plan(Source(config, tmp_path / "matrix.yaml"))
     [work] = check_plan(plan)
     assert kind_matters(plan, work.examples[0]) == matters
