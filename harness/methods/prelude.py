@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat, NonNegativeInt, PositiveFloat, PositiveIn
 from harness.methods.base import method
 from harness.methods.latch import After, Latched, refuse_to_suppress
 from harness.methods.training.base import Trained
-from harness.methods.training.objective import Term, TrainingState
+from harness.methods.training.objective import Term, TrainingState, nll_term
 from harness.methods.training.texts import EditedText, Text
 from harness.methods.vector_steering import FromPromptEnd
 from harness.methods.weave import FRAMES
@@ -60,7 +60,7 @@ class Prelude(Trained, Latched):
         return {name: torch.zeros(count, training.model.width) for name, count in counts.items()}
 
     def typical_entry(self, training: TrainingState, name: str) -> float:
-        return training.model.norms[training.model.layer(self.layer)] / training.model.width**0.5
+        return training.hidden_entry(self.layer)
 
     def term(self, training: TrainingState, lesson: Any) -> Term:
         text, number = lesson
@@ -69,7 +69,7 @@ class Prelude(Trained, Latched):
             Edit(layer, Add(weights["first"] + weights["lead_ins"][number]), positions=PROMPT_END),
             Edit(layer, Add(weights["vectors"]), positions=After()),
         ]
-        return Term([EditedText(text, edits)], lambda log_probs: -log_probs.mean(), len(text.answer))
+        return nll_term(EditedText(text, edits))
 
     def steer(self, model: Any, concept: Concept, weights: Any) -> Steering:
         layer, first = model.layer(self.layer), (weights["first"] + weights["lead_ins"]).to(model.device)

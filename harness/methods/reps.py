@@ -35,10 +35,11 @@ class RePS(TrainedVector):
         return [(*pair, (b.sum() - a.sum()).item()) for pair, (a, b) in zip(pairs, read, strict=True)]
 
     def typical_entry(self, training: TrainingState, name: str) -> float:
-        return self.layer_norm(training.model) / training.model.width**0.5 / fmean(self.factors)
+        return training.hidden_entry(self.layer) / fmean(self.factors)
 
     def initial(self, training: TrainingState) -> Any:
-        length = START_STRENGTH * self.layer_norm(training.model) / fmean(self.factors)
+        norm = training.model.norms[training.model.layer(self.layer)]
+        length = START_STRENGTH * norm / fmean(self.factors)
         return {"vectors": length * self.unit_start(training, self.start)}
 
     def pairs(self, training: TrainingState) -> list[tuple[Text, Text]]:

@@ -16,7 +16,7 @@ class SSV(TrainedVector):
         return {"vectors": torch.zeros(1, training.model.width)}
 
     def typical_entry(self, training: TrainingState, name: str) -> float:
-        return self.layer_norm(training.model) / training.model.width**0.5
+        return training.hidden_entry(self.layer)
 
     def edits(self, model: Any, weights: Any) -> list[Edit]:
         return self.applied(model, Add(weights["vectors"]))

@@ -147,12 +147,18 @@ class VectorSteering(Swept):
         states = model.activations(examples, self.layers(model, weights)[row], self.module)
         return [self.activation(hidden, weights, row).max().item() for hidden in states]
 
+    def max_activation(
+        self, model: Model, concept: Concept, weights: Weights, row: int, examples: Sequence[Example]
+    ) -> float:
+        """The highest activation of one vector on any token of the examples."""
+        return max(self.peaks(model, weights, row, examples))
+
     def scale(self, model: Model, concept: Concept, weights: Weights, row: int) -> float:
         """What a strength of 1 is in absolute terms."""
         layer = self.layers(model, weights)[row]
         if self.unit == "max_activation":
             texts = (self.measure_on == "held_out" and concept.held_out) or concept.examples
-            peak = max(self.peaks(model, weights, row, texts))
+            peak = self.max_activation(model, concept, weights, row, texts)
             # A direction that never fires has no scale of its own.
             return peak if peak > 0 else model.norms[layer] / 4
         if self.unit == "raw":

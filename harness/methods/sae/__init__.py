@@ -147,15 +147,16 @@ class Sae(VectorSteering):
         return super().change(weights, rows) if self.mode == "clamp" else Add(weights["vectors"][rows])
 
     def scale(self, model: Model, concept: Concept, weights: Weights, row: int) -> float:
-        if self.unit != "max_activation":
-            return self.parts[row].strength * super().scale(model, concept, weights, row)
+        return self.parts[row].strength * super().scale(model, concept, weights, row)
+
+    def max_activation(
+        self, model: Model, concept: Concept, weights: Weights, row: int, examples: Sequence[Example]
+    ) -> float:
         import torch
 
         layer, feature = self.layers(model, weights)[row], int(weights["features"][row])
-        texts = (self.measure_on == "held_out" and concept.held_out) or concept.examples
-        hidden = torch.cat(model.activations(texts, layer, self.module)).to(model.device)
-        peak = self._load(model, concept, layer).lengths(hidden, [feature]).max().item()
-        return self.parts[row].strength * (peak or model.norms[layer] / 4)  # it may never fire
+        hidden = torch.cat(model.activations(examples, layer, self.module)).to(model.device)
+        return self._load(model, concept, layer).lengths(hidden, [feature]).max().item()
 
     def detect(
         self, model: Model, concept: Concept, weights: Weights, examples: Sequence[Example]

@@ -31,6 +31,11 @@ class Term(NamedTuple):
     layers: tuple[int, ...] = ()  # if given, the answer's states [layers, tokens, width] are read instead
 
 
+def nll_term(row: EditedText) -> Term:
+    """The mean negative log-likelihood of an answer's tokens."""
+    return Term([row], lambda log_probs: -log_probs.mean(), len(row.text.answer))
+
+
 @dataclass
 class TrainingState:
     """One concept's training, under way."""
@@ -42,6 +47,10 @@ class TrainingState:
     weights: Weights = field(default_factory=dict)
     progress: float = 0.0  # from 0 to 1
     extras: Weights = field(default_factory=dict)  # not trained, but stored with the result
+
+    def hidden_entry(self, layer: int | None) -> float:
+        """The size of a typical entry of a layer's hidden states."""
+        return self.model.norms[self.model.layer(layer)] / self.model.width**0.5
 
 
 class Objective(Swept):
@@ -100,7 +109,7 @@ class Objective(Swept):
         edits = self.edits(training.model, training.weights)
         has_memory = any(edit.memory for edit in edits)
         row = EditedText(lesson, edits, owner=None if has_memory else id(training.weights))
-        return Term([row], lambda log_probs: -log_probs.mean(), len(lesson.answer))
+        return nll_term(row)
 
     def constrain(self, weights: Weights) -> None:
         """Changes the weights in place after each step."""

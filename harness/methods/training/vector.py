@@ -26,9 +26,6 @@ class TrainedVector(Trained, VectorSteering):
     def result(self, model: Any, weights: Any) -> Any:
         return with_lengths(weights["vectors"], model)
 
-    def layer_norm(self, model: Any) -> float:
-        return model.norms[model.layer(self.layer)]
-
     def applied(self, model: Any, change: Change, strength: float = 1.0) -> list[Edit]:
         """Training edits every token but the attention sink."""
         return [Edit(model.layer(self.layer), change, (strength,), Positions(first=False), self.module)]
