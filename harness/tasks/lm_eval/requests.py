@@ -150,9 +150,10 @@ class Prompter:
 
     def __init__(self, model: Model, steering: Steering) -> None:
         self.model, self.tokenizer, self.steering = model, model.tokenizer, steering
-        parts = (steering.system, steering.prefix, steering.suffix)
-        self.words = [part.strip() for part in parts if part.strip()]
-        self.lead = "".join(f"{part}\n\n" for part in self.words)
+        # A chat template may trim them, and they have to be found in its text.
+        system, prefix, suffix = map(str.strip, (steering.system, steering.prefix, steering.suffix))
+        self.words = list(filter(None, [system, prefix, suffix]))
+        self.lead = Steering(system=system, prefix=prefix, suffix=suffix).lead
         self.max_length: int = resolve_max_length(model.module.config, self.tokenizer)
 
     def rendered(self, context: str, final: bool) -> str:
