@@ -22,6 +22,8 @@ class Correlations(Analysis):
     split: Literal["tune", "eval"] = "tune"
     """`tune` takes the answers of sweeps, from too weak to too strong. `eval` takes the leaderboard's."""
 
+    needs_sweep = True
+
     def check(self, plan: Plan) -> None:
         if self.split == "tune":
             check_rows(plan, self.rows, rows_tuned(plan, Sweep), "tuned by `sweep` alone (or `split: eval`)")

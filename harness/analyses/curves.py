@@ -19,6 +19,8 @@ class Curves(Analysis):
     option: str = "strength"
     """Any swept option, as a dotted path such as `generation.temperature`."""
 
+    needs_sweep = True
+
     def check(self, plan: Plan) -> None:
         able = rows_tuned(plan, Sweep, self.option)
         check_rows(plan, self.rows, able, f"that sweeps `{self.option}`, and has no other tuner")

@@ -130,11 +130,6 @@ class Config(Strict):
     def all_seeds(self) -> tuple[int, ...]:
         return self.seeds or (self.seed,)
 
-    @property
-    def sweeps_strengths(self) -> bool:
-        needs_sweep = bool(self.analyses.keys() & {"curves", "correlations"})
-        return self.tune.strengths == "sweep" if self.tune.strengths else needs_sweep
-
     @model_validator(mode="after")
     def _check_options_act(self) -> Self:
         if "pairs" in self.model_fields_set and not self.writer:

@@ -16,12 +16,15 @@ from harness.judges import Judge, load_judge, load_writer
 from harness.judges.means import MEANS
 from harness.judges.metrics import scales
 from harness.records import CRITERIA, MIN_CONCEPTS, Concept, Metric
-from harness.runner.rows import Recipe, RowSpec, read_rows, with_staircase
+from harness.registry import Registry
+from harness.runner.rows import Recipe, RowDefaults, RowSpec, read_rows
 from harness.stats.metrics import BUILT_IN
 from harness.tasks.base import Case, Task
 from harness.tasks.reading import read_task
 
 RATINGS = (*MEANS, *CRITERIA)
+# Their classes build on the runner, which asks of them only what they need of a plan.
+analysis_kinds: Registry[Any] = Registry("analysis", "harness.analyses")
 
 
 @dataclass(frozen=True)
@@ -78,6 +81,13 @@ class Plan:
         """Those of them that measure the concept, and not a side effect. Those with `like` come last."""
         names = [name for name in self.generating if not self.tasks[name].is_side_effect]
         return sorted(names, key=lambda name: bool(self.tasks[name].like))
+
+    @property
+    def strengths(self) -> str:
+        """How a row that gives no strength finds one."""
+        kinds = [analysis_kinds.entries.get(name) for name in self.config.analyses]
+        needs_sweep = any(kind.needs_sweep for kind in kinds if kind)
+        return self.config.tune.strengths or ("sweep" if needs_sweep else "staircase")
 
     @property
     def all_judges(self) -> list[Judge]:
@@ -194,9 +204,12 @@ def read_plan(source: Source) -> Plan:
     has_grid = any(task.strength_grid for task in tasks.values())
     tuning = plan.tuning_for(subjects[0].concepts[0], "steer") if has_grid else None
     grid = tasks[tuning.task].strength_grid if tuning else None
-    plan.rows = read_rows(source.at("methods"), grid, {"judge": config.judge, "writer": config.writer})
-    if not (grid or config.sweeps_strengths):
-        plan.rows = {name: with_staircase(row) for name, row in plan.rows.items()}
+    defaults = RowDefaults(
+        shared={"judge": config.judge, "writer": config.writer},
+        grid=grid,
+        staircase=plan.strengths == "staircase" and not grid,
+    )
+    plan.rows = read_rows(source.at("methods"), defaults)
     if config.writer:  # mistakes are found now, though nothing is written until the run
         load_writer(source.at("writer"))
         _ = plan.pair_instructions

@@ -147,8 +147,7 @@ def _config(plan: Plan) -> dict[str, Any]:
     config = dict(plan.source.data)
     config["generation"] = plan.config.generation.model_dump()
     config["judge"] = plan.judge.config if plan.judge else "none"
-    strengths = "sweep" if plan.config.sweeps_strengths else "staircase"
-    config["tune"] = (config.get("tune") or {}) | {"strengths": strengths}
+    config["tune"] = (config.get("tune") or {}) | {"strengths": plan.strengths}
     if not plan.config.seeds:
         config["seed"] = plan.config.seed
     if plan.auditor and plan.config.audit:

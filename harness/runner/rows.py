@@ -64,6 +64,15 @@ class Recipe:
 
 
 @dataclass(frozen=True)
+class RowDefaults:
+    """What the rest of a config gives to a row that leaves an option out."""
+
+    shared: dict[str, Any]  # keys of the config, which are the defaults of any options with their names
+    grid: StrengthGrid | None  # the tuning task's own strengths
+    staircase: bool  # whether a strength is found by a staircase, where one can serve, and not by a sweep
+
+
+@dataclass(frozen=True)
 class RowSpec:
     name: str
     source: Source
@@ -75,9 +84,8 @@ class RowSpec:
     @property
     def needs(self) -> set[str]:
         """The rows whose tuned values it takes."""
-        names = set(self.combine)
-        self._walk(lambda keys, name, source: names.add(str(source.data)) if name == "from" else None)
-        return names
+        found = _markers_in(self.options, self.source)
+        return {*self.combine, *(str(source.data) for name, source in found if name == "from")}
 
     def choices(self, model: str, concept: Concept) -> dict[str, Choice]:
         found: dict[str, Choice] = {}
@@ -86,7 +94,7 @@ class RowSpec:
             if name != "from":
                 found[_dotted(keys)] = tuner.find(name).read(source)
 
-        self._walk(keep, {"by_model": model, "by_concept": concept.name})
+        _walk(self.options, self.source, keep, {"by_model": model, "by_concept": concept.name})
         return found
 
     def recipe(
@@ -103,7 +111,7 @@ class RowSpec:
                     inherited["unit"] = earlier[source.data].option(("unit",))
                 return earlier[source.data].option(keys)
 
-        options = self._walk(fill, {"by_model": model, "by_concept": concept.name})
+        options = _walk(self.options, self.source, fill, {"by_model": model, "by_concept": concept.name})
         if inherited and options.setdefault("unit", inherited["unit"]) != inherited["unit"]:
             raise self.source.at("unit").error(f"the strength that it takes is in unit '{inherited['unit']}'")
         generation = self.source.at("generation").parse(Decoding, options.pop("generation", None) or {})
@@ -119,32 +127,6 @@ class RowSpec:
         methods = tuple(part.changed(self.source, options) for part in parts)
         return Recipe(self.name, concept, methods, generation, values, seed)
 
-    def _walk(self, fill: Callable[[Keys, str, Source], Any], cases: dict[str, str] | None = None) -> Any:
-        """The options, with each `from` and each choice replaced. Without `cases`, every case is visited."""
-
-        def visit(value: Any, keys: Keys, source: Source) -> Any:
-            if isinstance(value, list):
-                return [visit(item, (*keys, i), source.at(i)) for i, item in enumerate(value)]
-            if not isinstance(value, dict):
-                return value
-            name = next(iter(value)) if keys and len(value) == 1 else None
-            if name not in markers():
-                return {key: visit(item, (*keys, key), source.at(key)) for key, item in value.items()}
-            inner = source.at(name).holding(value[name])
-            if not name.startswith("by_"):
-                return fill(keys, name, inner)
-            if not isinstance(inner.data, dict):
-                raise inner.error(f"expected a value for each {name[3:]}, as {{name: value}}")
-            if cases is None:
-                return [visit(item, keys, inner.at(key)) for key, item in inner.data.items()]
-            typed = {str(key): key for key in inner.data}  # YAML reads a name such as 1984 as a number
-            if cases[name] not in typed:
-                given = ", ".join(f"'{key}'" for key in list(inner.data)[:10])
-                raise inner.error(f"no value is given for '{cases[name]}', only for {given}")
-            return visit(inner.data[typed[cases[name]]], keys, inner.at(typed[cases[name]]))
-
-        return visit(self.options, (), self.source)
-
 
 def markers() -> list[str]:
     """The keys that make an option's value vary, as in {sweep: [...]}."""
@@ -159,11 +141,10 @@ def strategy(choices: Mapping[str, Choice]) -> type[Choice]:
     return kinds.pop() if kinds else Sweep
 
 
-def read_rows(source: Source, grid: StrengthGrid | None, shared: dict[str, Any]) -> dict[str, RowSpec]:
-    """`shared` holds keys of the config, which are the defaults of any options with their names."""
+def read_rows(source: Source, defaults: RowDefaults) -> dict[str, RowSpec]:
     rows: dict[str, RowSpec] = {}
     for name in source.data:
-        for row in _expanded(_read_row(name, source.at(name), grid, shared)):
+        for row in _expanded(_read_row(name, source.at(name), defaults)):
             if rows.setdefault(row.name, row) is not row:
                 raise row.source.error(f"two rows are called '{row.name}'")
     for row in rows.values():
@@ -173,21 +154,6 @@ def read_rows(source: Source, grid: StrengthGrid | None, shared: dict[str, Any])
                 raise row.source.error(f"`each` makes '{name}' several rows, so name one of them. {hint}")
             raise row.source.error(f"there is no row '{name}'. {did_you_mean(name, rows)}")
     return rows
-
-
-def with_staircase(row: RowSpec) -> RowSpec:
-    """The row with a staircase in place of its default sweep of the strength, where one can serve."""
-    default = row.options.get("strength")
-    if not row.kind or "strength" in (row.source.data or {}) or not isinstance(default, dict):
-        return row
-    if "strength" not in row.kind.steering_options:  # each value would need a fit of its own
-        return row
-    tuners: set[str] = set()
-    row._walk(lambda keys, name, source: tuners.add(name))
-    staircase = Staircase(values=tuple(default.get("sweep", ())))
-    if tuners - {"sweep", "from"} or not staircase.suits(row.kind, "strength"):
-        return row
-    return replace(row, options=row.options | {"strength": {"staircase": default["sweep"]}})
 
 
 def stages(rows: Mapping[str, RowSpec]) -> list[list[RowSpec]]:
@@ -205,7 +171,7 @@ def stages(rows: Mapping[str, RowSpec]) -> list[list[RowSpec]]:
     return groups
 
 
-def _read_row(name: str, source: Source, grid: StrengthGrid | None, shared: dict[str, Any]) -> RowSpec:
+def _read_row(name: str, source: Source, defaults: RowDefaults) -> RowSpec:
     options = dict(source.data or {})
     for key, value in options.items():
         if isinstance(value, dict) and len(value) == 1:  # or {swep: [...]} would be "not a number"
@@ -220,10 +186,64 @@ def _read_row(name: str, source: Source, grid: StrengthGrid | None, shared: dict
     try:
         kind = method.find(options.pop("method", name))
         options = kind.with_file_defaults(options, source)
-        inherited = {key: value for key, value in shared.items() if key in kind.model_fields}
-        return RowSpec(name, source, kind, (), kind.with_defaults(inherited | options, grid))
+        inherited = {key: value for key, value in defaults.shared.items() if key in kind.model_fields}
+        options = kind.with_defaults(inherited | options, defaults.grid)
     except SteerboardError as error:
         raise (source.at("method") if "method" in (source.data or {}) else source).error(error) from None
+    if defaults.staircase and _suits_staircase(kind, options, source):
+        options = options | {"strength": {"staircase": options["strength"]["sweep"]}}
+    return RowSpec(name, source, kind, (), options)
+
+
+def _suits_staircase(kind: type[Method], options: dict[str, Any], row: Source) -> bool:
+    """Whether the strength is a default sweep, whose place a staircase can take."""
+    default = options.get("strength")
+    if "strength" in (row.data or {}) or not isinstance(default, dict):
+        return False
+    if "strength" not in kind.steering_options:  # each value would need a fit of its own
+        return False
+    if any(name not in ("sweep", "from", EACH) for name, _ in _markers_in(options, row)):
+        return False
+    return Staircase(values=tuple(default.get("sweep", ()))).suits(kind, "strength")
+
+
+def _walk(
+    options: dict[str, Any],
+    row: Source,
+    fill: Callable[[Keys, str, Source], Any],
+    cases: dict[str, str] | None = None,
+) -> Any:
+    """The options, with each `from` and each choice replaced. Without `cases`, every case is visited."""
+
+    def visit(value: Any, keys: Keys, source: Source) -> Any:
+        if isinstance(value, list):
+            return [visit(item, (*keys, i), source.at(i)) for i, item in enumerate(value)]
+        if not isinstance(value, dict):
+            return value
+        name = next(iter(value)) if keys and len(value) == 1 else None
+        if name not in markers():
+            return {key: visit(item, (*keys, key), source.at(key)) for key, item in value.items()}
+        inner = source.at(name).holding(value[name])
+        if not name.startswith("by_"):
+            return fill(keys, name, inner)
+        if not isinstance(inner.data, dict):
+            raise inner.error(f"expected a value for each {name[3:]}, as {{name: value}}")
+        if cases is None:
+            return [visit(item, keys, inner.at(key)) for key, item in inner.data.items()]
+        typed = {str(key): key for key in inner.data}  # YAML reads a name such as 1984 as a number
+        if cases[name] not in typed:
+            given = ", ".join(f"'{key}'" for key in list(inner.data)[:10])
+            raise inner.error(f"no value is given for '{cases[name]}', only for {given}")
+        return visit(inner.data[typed[cases[name]]], keys, inner.at(typed[cases[name]]))
+
+    return visit(options, (), row)
+
+
+def _markers_in(options: dict[str, Any], row: Source) -> list[tuple[str, Source]]:
+    """Each `from`, `each` and choice among the options, with what it holds."""
+    found: list[tuple[str, Source]] = []
+    _walk(options, row, lambda keys, name, source: found.append((name, source)))
+    return found
 
 
 def _expanded(row: RowSpec) -> list[RowSpec]:

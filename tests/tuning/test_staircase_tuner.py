@@ -132,11 +132,14 @@ def test_it_stays_away_from_an_option_with_a_limit():
         ({"layer": {"search": [1, 2]}}, {}, "Search"),
         ({}, {"tune": {"strengths": "sweep"}}, "Sweep"),
         ({}, {"analyses": {"curves": {}}}, "Sweep"),
+        ({}, {"analyses": {"correlations": {}}}, "Sweep"),
+        ({}, {"analyses": {"norms": {}}}, "Staircase"),
+        ({"layer": {"each": [1, 2]}}, {}, "Staircase"),
         ({}, {"tasks": {"everyday": {"strength_grid": {"unit": "norm", "values": [1, 2]}}}}, "Sweep"),
     ],
 )
 def test_it_is_the_default_where_nothing_asks_for_a_sweep(row, more, expected):
     plan = read_plan(Source({"model": SMOL, "concepts": ["owls"], "methods": {"diffmean": row}} | more))
     check_plan(plan)
-    choices = plan.rows["diffmean"].choices("", plan.subjects[0].concepts[0])
-    assert strategy(choices).__name__ == expected
+    choices = [one.choices("", plan.concepts[0]) for one in plan.rows.values()]
+    assert {strategy(own).__name__ for own in choices} == {expected}
