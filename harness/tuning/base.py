@@ -9,6 +9,7 @@ from typing import Any, ClassVar, Self
 
 from harness.config.base import Strict
 from harness.config.source import Source
+from harness.errors import SteerboardError
 from harness.records import CRITERIA
 from harness.registry import Registry
 from harness.stats.run import Trial
@@ -47,6 +48,9 @@ class Problem:
     def merits(self, trial: Trial) -> list[float]:
         """The objective on each scored answer, such that higher is better."""
         return [self.sign * value for value in trial.scores[self.objective] if value is not None]
+
+    def unscored_error(self) -> SteerboardError:
+        return SteerboardError(f"no tuning answer has a '{self.objective}' score to choose by")
 
 
 Tuner = Generator[list[Attempt], list[Trial], Pick]

@@ -122,7 +122,7 @@ class Optimize(Choice):
             for trial in trials
         ]
         if not any(each):
-            raise SteerboardError(f"no tuning answer has a '{problem.objective}' score to choose by")
+            raise problem.unscored_error()
         seen = [point for point, costs in zip(points, each, strict=True) if costs]
         return seen, [fmean(costs) for costs in each if costs]
 

@@ -17,7 +17,7 @@ from harness.errors import SteerboardError
 from harness.stats.run import Trial
 from harness.tuning.adaptive import Inner, apart, at_each, flat
 from harness.tuning.base import Attempt, Pick, Problem, Tuner, tuner
-from harness.tuning.sweep import Sweep
+from harness.tuning.sweep import Sweep, at_edge
 from harness.tuning.thresholds import Thresholds
 
 MIN_ANSWERS, ROUNDS = 12, 4
@@ -95,15 +95,14 @@ def _climb(path: str, choice: Staircase, problem: Problem) -> Inner:
             for strength, number in zip(strengths, numbers.tolist(), strict=True)
         ]
         for strength, trial in zip(strengths, trials, strict=True):
-            if problem.merits(trial):
+            if own := problem.merits(trial):
                 thresholds.observe(strength, *_ratings(trial, problem))
-                merits += problem.merits(trial)
+                merits += own
     if not merits:
-        raise SteerboardError(f"no tuning answer has a '{problem.objective}' score to choose by")
+        raise problem.unscored_error()
     strength, chance = thresholds.best()
     notes = () if any(merits) else flat(merits, problem)
-    if strength in (rungs[0], rungs[-1]):
-        notes += (f"the best {path}, {strength}, lies at the edge of its range",)
+    notes += at_edge(path, strength, rungs)
     return chance, Pick({path: strength}, notes)
 
 

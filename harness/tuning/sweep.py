@@ -1,13 +1,12 @@
 """{sweep: [...]}: rates every value on every tuning instruction."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from itertools import product
 from statistics import fmean, harmonic_mean
 from typing import Any, Self
 
 from harness.config.source import Source
-from harness.errors import SteerboardError
 from harness.records import CRITERIA
 from harness.stats.run import Trial
 from harness.tuning.base import Attempt, Choice, Pick, Problem, Tuner, Values, tuner
@@ -66,19 +65,21 @@ def best(choices: Mapping[str, Any], tried: list[tuple[Values, list[float]]], pr
     """The first point with the highest mean merit."""
     most = max(len(merits) for _, merits in tried)
     if not most:
-        raise SteerboardError(f"no tuning answer has a '{problem.objective}' score to choose by")
+        raise problem.unscored_error()
     # A few lucky answers must not beat a value that was scored in full.
     means = [(values, fmean(merits)) for values, merits in tried if 2 * len(merits) > most]
     values, top = max(means, key=lambda point: round(point[1], 12))
     if len(means) > 1 and all(math.isclose(mean, top) for _, mean in means):
         return Pick(values, (f"every value tied at {problem.objective} {problem.sign * top:.2f}",))
-    return Pick(
-        values,
-        tuple(
-            f"the best {path}, {values[path]}, lies at the edge of its range"
-            for path, choice in choices.items()
-            if choice.is_numeric
-            and len(set(choice.values)) > 1
-            and values[path] in (min(choice.values), max(choice.values))
-        ),
-    )
+    notes: tuple[str, ...] = ()
+    for path, choice in choices.items():
+        if choice.is_numeric:
+            notes += at_edge(path, values[path], choice.values)
+    return Pick(values, notes)
+
+
+def at_edge(path: str, value: float, allowed: Collection[float]) -> tuple[str, ...]:
+    """A note, if a better value may lie beyond those that could be tried."""
+    if len(set(allowed)) > 1 and value in (min(allowed), max(allowed)):
+        return (f"the best {path}, {value}, lies at the edge of its range",)
+    return ()
