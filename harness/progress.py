@@ -6,10 +6,11 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from typing import Any, TypeVar
-from unicodedata import category
 
 from rich.console import Console
 from rich.progress import MofNCompleteColumn, Progress, TextColumn
+
+from harness.escaping import visible
 
 Step = TypeVar("Step")
 BAR_SECONDS = 0.1
@@ -19,11 +20,6 @@ STAND_INS = str.maketrans(
 )  # of the same width, so that a table's columns stay in line
 
 console = Console(stderr=True, markup=False, highlight=False, emoji=False, soft_wrap=True)
-
-
-def printable(text: str) -> str:
-    """With control characters spelt out, so that no text can drive the terminal."""
-    return "".join(repr(c)[1:-1] if category(c) == "Cc" and c not in "\n\t" else c for c in text)
 
 
 def _stand_in(error: Any) -> tuple[str, int]:
@@ -46,7 +42,7 @@ def with_stand_ins(*streams: object) -> Iterator[None]:
 
 
 def say(message: str) -> None:
-    console.print(printable(message))
+    console.print(visible(message))
 
 
 @contextmanager

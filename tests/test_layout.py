@@ -8,8 +8,9 @@ import pytest
 PACKAGE = Path(__file__).parents[1] / "harness"
 # Each part may import only those before it.
 ORDER = """
-    errors phrases progress records digests registry steering config data model store engine cluster judges
-    stats tuning methods tasks runner analyses report extends api interop catalog conformance cli __main__
+    errors phrases escaping progress records digests registry steering config data model store engine cluster
+    judges stats tuning methods tasks runner analyses report extends api interop catalog conformance cli
+    __main__
 """.split()  # noqa: SIM905
 
 

@@ -21,11 +21,11 @@ def sheet(
     """Write a blind sheet of a run's answers to label, and the rubric for the rater."""
     import shlex
 
+    from harness.escaping import one_line
     from harness.phrases import counted
     from harness.progress import say
     from harness.report.results import load
     from harness.report.sheet import draw, write_sheet
-    from harness.report.text import one_line
 
     if not 0 < share <= 1:
         raise SteerboardError(f"--share must be above 0 and at most 1, such as 0.2, and not {share:g}")
@@ -45,10 +45,10 @@ def audit(
     by: By = None,
 ) -> None:
     """Write a results folder that holds a run together with its labels, to keep or to publish."""
+    from harness.escaping import one_line
     from harness.progress import say
     from harness.report.files import RUN
     from harness.report.results import load, publish, refuse_taken
-    from harness.report.text import one_line
 
     results = load(folder, audit=False)
     if not (out / RUN).exists():

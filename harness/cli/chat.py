@@ -87,7 +87,7 @@ class Conversation:
         return None
 
     def _stream(self, item: Item, variant: Variant) -> str:
-        from harness.progress import printable
+        from harness.escaping import visible
         from harness.tasks.requests import Sampling
 
         tokens, printed = [], 0
@@ -97,7 +97,7 @@ class Conversation:
             tokens.append(token)
             text = variant.tokenizer.decode(tokens, skip_special_tokens=True)
             if not text.endswith("\ufffd"):  # the rest of a character is still to come
-                print(printable(text[printed:]), end="", file=sys.stdout, flush=True)
+                print(visible(text[printed:]), end="", file=sys.stdout, flush=True)
                 printed = len(text)
 
         [answer] = variant.answer([item], Sampling(self.decoding, variant.recipe.seed), show)

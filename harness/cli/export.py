@@ -47,7 +47,7 @@ def export(
 
 
 def _write(contents: dict[Path, bytes], force: bool) -> None:
-    from harness.progress import printable
+    from harness.escaping import visible
 
     for file, content in contents.items():
         if file.exists() and not force and file.read_bytes() != content:
@@ -55,4 +55,4 @@ def _write(contents: dict[Path, bytes], force: bool) -> None:
     for file, content in contents.items():
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(content)
-        print(printable(str(file)))
+        print(visible(str(file)))

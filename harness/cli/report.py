@@ -54,10 +54,10 @@ def report(
     force: Force = False,
 ) -> None:
     """Print every table of stored results, and write the tables, figures and page as files."""
+    from harness.escaping import one_line
     from harness.progress import say
     from harness.report.files import RUN
     from harness.report.results import Results, load
-    from harness.report.text import one_line
     from harness.store import FILE
 
     if labels and no_audit:

@@ -7,6 +7,7 @@ from rich import box
 from rich.console import Console
 from rich.table import Table
 
+from harness.escaping import one_line
 from harness.judges.checking import Comparison, Disagreement, summarise
 
 
@@ -41,5 +42,5 @@ def _describe(criterion: str, case: Disagreement) -> str:
 
 def _line(text: str, limit: int = 300) -> str:
     """Shortened, with line breaks and terminal codes spelled out."""
-    spelled = "".join(c if c.isprintable() else repr(c)[1:-1] for c in text[:limit])
+    spelled = one_line(text[:limit].replace("\n", r"\n"))
     return spelled + ("..." if len(text) > limit else "")

@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import LogFormatter
 from matplotlib.transforms import offset_copy
 
-from harness.report.text import one_line
+from harness.escaping import one_line
 from harness.stats.sections import Panel, Section, Series
 
 # Okabe and Ito's palette. Markers differ too, so that a figure survives grey print.

@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from math import ceil
 from textwrap import TextWrapper
 
-from harness.report.text import DASH, file_names, one_line, visible
+from harness.escaping import one_line, visible
+from harness.report.text import DASH, file_names
 
 HEADING = 12  # characters, as wide as an interval
 WRAPPER = TextWrapper(HEADING, break_long_words=False, break_on_hyphens=False)

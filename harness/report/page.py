@@ -14,12 +14,13 @@ import yaml
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 from markupsafe import Markup
 
+from harness.escaping import visible
 from harness.phrases import counted
 from harness.report.captions import caption, explanations, marked, notes, summary
 from harness.report.figures import standard_figures
 from harness.report.formats import Table, latex, markdown, table_csv
 from harness.report.tables import concept_tables, equal_cost_tables, leaderboard_tables, section_table
-from harness.report.text import to_json, visible
+from harness.report.text import to_json
 from harness.report.trade_off import TradeOff
 from harness.stats.leaderboard import Leaderboard, judge_label
 from harness.stats.metrics import in_column_order, metric_of

@@ -11,13 +11,14 @@ from harness.config.resources import BUILTIN
 from harness.data.kinds import is_manner
 from harness.data.tables import read_table
 from harness.errors import Failure, SteerboardError, attempt
+from harness.escaping import visible
 from harness.judges.labels import LABEL_COLUMNS, as_cell
 from harness.judges.rubrics import read_rubric
 from harness.phrases import listed
 from harness.records import Answer, Concept
 from harness.report.files import write_files
 from harness.report.formats import csv_text
-from harness.report.text import to_json, visible
+from harness.report.text import to_json
 from harness.runner.judged_answers import JudgedAnswer, judged_answers
 from harness.stats.run import Run
 

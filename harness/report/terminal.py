@@ -13,6 +13,7 @@ from rich.padding import Padding
 from rich.table import Table as Grid
 from rich.text import Text
 
+from harness.escaping import one_line
 from harness.phrases import counted
 from harness.report.captions import caption, explanations, failures, marked, notes, summary
 from harness.report.files import BUILT_IN_STUDY
@@ -29,7 +30,6 @@ from harness.report.tables import (
     rank_cell,
     score_column,
 )
-from harness.report.text import one_line
 from harness.report.trade_off import TradeOff
 from harness.stats.columns import AVERAGE
 from harness.stats.intervals import Estimate

@@ -10,6 +10,7 @@ from playwright.sync_api import expect, sync_playwright
 from tiny import save_tiny
 
 import harness
+from harness.escaping import visible
 from harness.report.captions import summary
 from harness.report.drawing import render as draw
 from harness.report.figures import standard_figures
@@ -17,7 +18,6 @@ from harness.report.formats import markdown
 from harness.report.page import page as render
 from harness.report.results import Results
 from harness.report.tables import leaderboard_tables
-from harness.report.text import visible
 from harness.stats.run import Run
 from harness.stats.sections import Section
 

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from made_up import HOSTILE, full_run, printed, run_of, sample
 from markdown_it import MarkdownIt
 
+from harness.escaping import one_line
 from harness.records import Metric
 from harness.report import files
 from harness.report.drawing import render
@@ -19,7 +20,7 @@ from harness.report.figures import standard_figures
 from harness.report.formats import Cell, Table, csv_text, latex, markdown, table_csv
 from harness.report.results import Results
 from harness.report.tables import leaderboard_tables, strength_cell
-from harness.report.text import DASH, file_names, one_line
+from harness.report.text import DASH, file_names
 
 AWKWARD = Results(run_of({name: [0, 1, 2] for name in HOSTILE}, notes=list(HOSTILE)))
 

@@ -5,10 +5,11 @@ import pytest
 from made_up import HOSTILE, full_run, printed, run_of, sample
 from rich.console import Console
 
+from harness.escaping import one_line
 from harness.records import Metric
 from harness.report.captions import summary
 from harness.report.results import Results
-from harness.report.text import DASH, one_line
+from harness.report.text import DASH
 
 RUN = full_run(agreement={"concept": 0.81}, agreement_on="90 labels", failures=["sae: no such file"])
 

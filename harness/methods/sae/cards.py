@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from harness.config.templates import render
+from harness.escaping import visible
 from harness.judges import Writer
-from harness.progress import printable
 
 TEXTS, TOKENS, AROUND = 4, 8, 7
 
@@ -28,7 +28,7 @@ class Card:
         lines += [f"  label: {self.label}"] if self.label else []
         lines += [f"  promotes: {' '.join(map(repr, self.promoted))}"] if self.promoted else []
         lines += [f"  {value:8.2f}  {text}" for value, text in self.texts]
-        return "\n".join(printable(" ".join(line.splitlines())) for line in lines)
+        return "\n".join(visible(" ".join(line.splitlines())) for line in lines)
 
 
 def snippet(tokens: Sequence[Any], peak: int, decode: Callable[[Any], str]) -> str:
