@@ -1,10 +1,10 @@
 """From a name, a path or inline settings to a judge or a writer."""
 
-import os
 from pathlib import Path
 from typing import Any
 
 from harness.config import resources, templates
+from harness.config.private_paths import public
 from harness.config.source import Source
 from harness.errors import did_you_mean
 from harness.judges.judge import Judge, JudgeSettings, Writer, judge_kind
@@ -50,18 +50,8 @@ def _config(name: str, settings: JudgeSettings, file: Path | None, project: Path
     }
     if file and file.parent == resources.BUILTIN / "judges" and not rubrics:
         return file.stem
-    config = _without_private_paths(config, project.resolve()) | {"name": name}
+    config = public(config, project) | {"name": name}
     return config | {"rubrics": rubrics} if rubrics else config
-
-
-def _without_private_paths(value: Any, project: Path) -> Any:
-    """A path inside the project becomes relative, and any other is cut to its last part."""
-    if isinstance(value, dict):
-        return {key: _without_private_paths(item, project) for key, item in value.items()}
-    if not (isinstance(value, str) and Path(value).is_absolute() and os.path.exists(value)):  # noqa: PTH110
-        return value
-    path = Path(value).parent.resolve() / Path(value).name
-    return path.relative_to(project).as_posix() if path.is_relative_to(project) else path.name
 
 
 def definition_of(source: Source) -> Source:

@@ -2,17 +2,16 @@
 
 import os
 import platform
-import re
 import shlex
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
 from harness.config import resources
+from harness.config.private_paths import public
 from harness.config.templates import SUFFIXES
 from harness.judges import Judge
 from harness.judges.agreement import agreement_on_kinds
@@ -22,11 +21,6 @@ from harness.runner.models import LazyModel
 from harness.runner.plan import Plan
 from harness.stats.run import Audit, Run
 from harness.store import Store, key_of
-
-_NAME = r"""[^/\\\s'":]+"""
-_FOLDERS = re.compile(
-    rf"(?<![\w:/.<>}}])(?:~|[A-Za-z]:)?(?:[/\\]{_NAME}(?: {_NAME}){{0,2}})+[/\\](?={_NAME})"
-)
 
 
 def described_run(plan: Plan, models: Sequence[LazyModel], store: Store) -> Run:
@@ -74,30 +68,6 @@ def environment() -> dict[str, Any]:
         "versions": {"python": platform.python_version(), **packages},
         "hardware": f"{platform.system()} {platform.machine()}, {os.cpu_count()} cores",
     }
-
-
-def public(value: Any, folder: Path | None = None) -> Any:
-    """A JSON value in which each absolute path is made relative to `folder`, or cut to its last part."""
-    if isinstance(value, dict):
-        return {public(key, folder): public(item, folder) for key, item in value.items()}
-    if isinstance(value, list | tuple):
-        return [public(item, folder) for item in value]
-    if not (isinstance(value, str) and _is_path(value)):
-        return value
-    path = Path(value).expanduser()
-    return path.relative_to(folder).as_posix() if folder and path.is_relative_to(folder) else path.name
-
-
-def public_text(message: str) -> str:
-    """An error's message, in which each absolute path is cut to its last part."""
-    return _FOLDERS.sub("", message)
-
-
-def _is_path(text: str) -> bool:
-    """Whether the whole text names a place on this machine. A prompt may start with a slash too."""
-    start = os.path.expanduser(text.partition("{")[0])  # noqa: PTH111 (a long text is no error here)
-    above = os.path.dirname(start.rstrip("/\\"))  # noqa: PTH120
-    return os.path.isabs(start) and len(Path(above).parts) > 1 and os.path.isdir(above)  # noqa: PTH112, PTH117
 
 
 def conditions(plan: Plan, models: Sequence[LazyModel]) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any
 
+from harness.config.private_paths import public, public_text
 from harness.engine.request import Route
 from harness.errors import Failure, SteerboardError, attempt, or_raise
 from harness.judges.metrics import scales
@@ -22,7 +23,7 @@ from harness.runner.examples import with_written_examples
 from harness.runner.fit import Fitter, Summary
 from harness.runner.models import LazyModel
 from harness.runner.plan import Plan, Subject
-from harness.runner.provenance import described_run, public, public_text
+from harness.runner.provenance import described_run
 from harness.runner.reopen import Picks, keep_picks, kept_config
 from harness.runner.rows import Recipe
 from harness.runner.samples import Evaluated, eval_assignment, evaluate_rows

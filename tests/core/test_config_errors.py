@@ -2,11 +2,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from harness.config.private_paths import public_text
 from harness.config.source import Source
 from harness.errors import SteerboardError
 from harness.runner.check import check_plan
 from harness.runner.plan import read_plan
-from harness.runner.provenance import public_text
 
 HEAD = "model: owner/never-loaded\nconcepts: [the sea, the moon]\n"
 

@@ -149,6 +149,13 @@ def test_a_judges_config_gives_the_same_judge_and_no_private_path(tmp_path):
     assert config("gpt-oss")["rubrics"] == {"fluency": "Project {{ answer }}"}
 
 
+def test_a_judges_model_stays_relative_in_a_project_behind_a_link(tmp_path):
+    (tmp_path / "real" / "models" / "mine").mkdir(parents=True)
+    (tmp_path / "link").symlink_to(tmp_path / "real")
+    judge = load_judge(Source({"model": "models/mine"}, tmp_path / "link" / "run.yaml"))
+    assert judge.config["model"]["name"] == "models/mine"
+
+
 def test_the_local_judge_cannot_write():
     with pytest.raises(SteerboardError, match="only rates"):
         load_writer(Source("local"))
