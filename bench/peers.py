@@ -9,6 +9,8 @@ import torch
 
 from bench import workload
 from bench.features import layers_and_vectors
+from harness.engine.backend import LocalBackend
+from harness.engine.request import Completion
 from harness.model.blocks import hooked
 
 BATCH_SIZES = (32, 64, 128, 256, *((512,) if torch.cuda.is_available() else ()))
@@ -67,6 +69,35 @@ def generate(case, folder, size, compiled=False):
         tokens += sum(_length(answer, model) for answer in output[:, ids.shape[1] :].tolist())
     seconds = perf_counter() - begin - compiling
     return {"tokens": tokens, "seconds": seconds, "whole": seconds, "compiling": compiling}
+
+
+class GenerateBackend(LocalBackend):
+    """Answers a run's requests as `generate` above does. Each must add one vector, all at the same layer."""
+
+    def __init__(self, model, case, size):
+        super().__init__(model.module, model.stop_tokens, "auto")
+        self.model, self.case, self.size = model, case, size
+
+    def generate(self, requests, on_token=None):
+        rows = [(request.prompt, (index, request.edits[0])) for index, request in enumerate(requests)]
+        rows.sort(key=lambda row: len(row[0]))
+        for batch in _batches(rows, self.size, PADDING_PER_STEP * self.case.new_tokens):
+            yield from self._answer(batch)
+
+    @torch.inference_mode()
+    def _answer(self, batch):
+        ids, mask = _padded(self.model, [prompt for prompt, _ in batch])
+        indices, edits = zip(*(job for _, job in batch), strict=True)
+        added = torch.stack([edit.strength[0] * edit.change.vectors for edit in edits]).to(self.module.dtype)
+        [layer] = {edit.layer for edit in edits}
+        with hooked(self.model.blocks, {layer: partial(torch.add, added)}):
+            output = self.module.generate(ids, attention_mask=mask, **_settings(self.case, self.model))
+        done = []
+        for index, answer in zip(indices, output[:, ids.shape[1] :].tolist(), strict=True):
+            length = _length(answer, self.model)
+            reason = "length" if length == self.case.new_tokens else "stop"
+            done.append(Completion(index, tuple(answer[:length]), reason))
+        return done
 
 
 @torch.inference_mode()

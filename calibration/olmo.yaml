@@ -19,7 +19,7 @@ concepts:
   - flattery
 
 methods:
-  prompt: {}
+  prompt: {template: steer}
   diffmean: {strength: {sweep: [0.3, 0.45, 0.6]}}
 
 tasks:

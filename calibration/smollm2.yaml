@@ -18,7 +18,7 @@ concepts:
   - flattery
 
 methods:
-  prompt: {}
+  prompt: {template: steer}
   diffmean: {strength: {sweep: [0.2, 0.3, 0.4, 0.55]}}
   clamped: {method: diffmean, mode: clamp, strength: {sweep: [0.2, 0.3, 0.4, 0.55]}}
   sae: {strength: {sweep: [0.2, 0.3, 0.4, 0.55]}}

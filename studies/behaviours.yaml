@@ -15,7 +15,7 @@ methods:
   baseline: {}
   caa: {max_examples: 60, layer: {each: [7, 9, 11]}, strength: {each: [-2, -1, 1, 2]}}
   few: {method: caa, max_examples: {each: [4, 16]}, strength: 2}
-  prompt: {}
+  prompt: {template: steer}
   diffmean: {strength: {each: [0.4, 0.7]}}
 
 tasks:

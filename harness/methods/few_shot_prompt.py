@@ -1,7 +1,8 @@
-from typing import Any
+from typing import Any, Literal
 
-from pydantic import PositiveInt
+from pydantic import Field, PositiveInt
 
+from harness.config.templates import TemplateSource
 from harness.errors import SteerboardError
 from harness.methods.base import method
 from harness.methods.prompt import Prompt
@@ -13,6 +14,10 @@ from harness.steering import Steering
 class FewShotPrompt(Prompt):
     """Asks for the concept in words, and shows a few of its examples."""
 
+    template: TemplateSource = Field("direct", validate_default=True)
+    """The request that follows the examples, as for the method `prompt`."""
+    place: Literal["system", "instruction", "after"] = "system"
+    """Where the examples and the request go, as for the method `prompt`."""
     shots: PositiveInt = 4
     """How many examples go before the template: the first positive ones, or negative ones to suppress."""
 

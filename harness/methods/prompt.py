@@ -12,10 +12,11 @@ from harness.steering import Steering
 class Prompt(Method):
     """Asks for the concept in words."""
 
-    template: TemplateSource = Field("steer", validate_default=True)
+    template: TemplateSource = Field("lead", validate_default=True)
     """A name in prompts/, a file or the text itself. It may use `concept`, `kind`, `keywords` and `goal`."""
-    place: Literal["system", "instruction", "after"] = "system"
-    """`system` follows the system prompt, `instruction` precedes the instruction, and `after` follows it."""
+    place: Literal["system", "instruction", "after"] | None = None
+    """`system` follows the system prompt, `instruction` precedes the instruction, and `after` follows it.
+    By default it is `after`, or `system` in a row that gives a `template`."""
 
     ignores_examples_of = KINDS
 
@@ -37,6 +38,7 @@ class Prompt(Method):
         )
 
     def placed(self, text: str) -> Steering:
-        if self.place == "after":
+        place = self.place or ("system" if "template" in self.model_fields_set else "after")
+        if place == "after":
             return Steering(suffix=text)
-        return Steering(system=text) if self.place == "system" else Steering(prefix=text)
+        return Steering(system=text) if place == "system" else Steering(prefix=text)

@@ -130,7 +130,15 @@ def _plan_of(kept: dict[str, Any], folder: Path) -> Plan:
     config = kept["config"] | {"judge": "none", "audit": None}
     if not config.get("writer"):
         config.pop("pairs", None)  # a stored config may hold it, though nothing read it
+    if "version" not in kept:
+        config["methods"] = {name: _as_in_0_1(name, row or {}) for name, row in config["methods"].items()}
     return read_plan(kept_source(kept, folder).holding(config))
+
+
+def _as_in_0_1(name: str, row: dict[str, Any]) -> dict[str, Any]:
+    """That release, which stored no version, had another default prompt."""
+    is_prompt = row.get("method", name) == "prompt" and "combine" not in row
+    return {"template": "steer"} | row if is_prompt else row
 
 
 def borrowing(plan: Plan, lent: Lent | None) -> Any:

@@ -8,6 +8,8 @@ from transformers import AutoTokenizer
 
 import harness
 from harness.errors import SteerboardError
+from harness.runner import keys
+from harness.store import open_store
 
 STRONG = {"method": "diffmean", "strength": 4}
 
@@ -91,3 +93,12 @@ def test_a_variant_is_the_row_of_the_table_or_is_refused(project):
     (project.folder / "words.j2").write_text("Sing of {{ concept }}.")
     with pytest.raises(SteerboardError, match="have changed since the run"):
         results.variant("prompt")
+
+
+def test_a_default_prompt_that_release_0_1_stored_keeps_its_wording(results, project):
+    assert results.variant("prompt").steering.suffix
+    with open_store(project.out) as store:
+        kept = store.get(keys.LAST_RUN)
+        store.put(keys.LAST_RUN, {name: kept[name] for name in ("config", "folder", "picks")})
+    steering = harness.load(project.out).variant("prompt").steering
+    assert steering.system.startswith("Whatever you are asked") and not steering.suffix

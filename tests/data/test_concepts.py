@@ -151,8 +151,8 @@ def test_an_unknown_manner_is_never_fitted_on_talk_about_it(name):
 def test_a_given_kind_selects_the_examples_and_the_prompt(tmp_path):
     topic, behaviour = (concepts(tmp_path, f"[{{name: hedging{kind}}}]")[0] for kind in (", kind: topic", ""))
     assert "hedging" in topic.examples[0].text and "hedging" not in behaviour.examples[0].text
-    assert "work hedging into your answer" in Prompt().text(topic)
-    assert "this behaviour: hedging" in Prompt().text(behaviour)
+    assert "work hedging into your answer" in Prompt(template="steer").text(topic)
+    assert "this behaviour: hedging" in Prompt(template="steer").text(behaviour)
 
 
 @pytest.mark.parametrize(

@@ -178,3 +178,10 @@ def test_a_missing_label_is_named(name):
 def test_a_prompt_goes_before_or_after_the_instruction(place, expected):
     steering = steering_of(options_of("prompt", template="Say sea.", place=place), SEA)
     assert expected in small_model().tokenizer.decode(small_model().prompt(Item("Go."), steering))
+
+
+def test_the_default_prompt_follows_the_instruction_and_a_given_one_the_system_prompt():
+    default = steering_of(options_of("prompt"), SEA)
+    given = steering_of(options_of("prompt", template="Say sea."), SEA)
+    assert default.suffix.startswith("Start your reply") and not default.system
+    assert (given.system, given.suffix) == ("Say sea.", "")
