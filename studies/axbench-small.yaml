@@ -6,7 +6,8 @@
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: float32, layer: 14}
 judge: local
 writer: {model: {name: HuggingFaceTB/SmolLM2-1.7B-Instruct, dtype: float32}}
-concepts: {axbench: ../../shared/data/axbench-concept10, limit: 8, max_words: 48}
+concepts: {axbench: ../../shared/data/axbench-concept10, limit: 5, max_words: 32}
+tune: {metrics: []}
 
 methods:
   baseline: {}
@@ -35,7 +36,8 @@ methods:
 tasks:
   axbench:
     data: ../../shared/data/alpaca_eval.json
-    generation: {max_new_tokens: 64, temperature: 0.5, repetition_penalty: 1.1}
-    strength_grid: {unit: norm, values: [0.25, 0.4, 0.55, 0.7]}
+    generation: {max_new_tokens: 40, temperature: 0.5, repetition_penalty: 1.1}
+    per_concept: 10
+    strength_grid: null   # a staircase, in place of the 14 factors
     metrics: [rep3]
   detection: {threshold_examples: 6}
