@@ -33,15 +33,17 @@ def generation(name, case, folder, llama, openvino, compiled):
     size = case.instructions * case.strengths
     if size > SMALL_BATCH:
         size = min(size, measure("peers.best_batch_size", case, folder)["size"])
-    ours, peer = measure("ours.run", case, folder), measure("peers.generate", case, folder, size)
+    ours, peer = measure("whole.run", case, folder), measure("peers.generate", case, folder, size)
     clock = "wall" if case.via == "command" else "whole"
     whole = f"whole {case.via} {rate(ours, clock) / rate(peer, clock):.2f}x"
+    whole += f" ({ours[clock]:.1f} s, {peer[clock]:.1f} s)"
     show(
         name, ours, "generate", peer, f", batch {size} | {whole} | tokens {ours['tokens']}, {peer['tokens']}"
     )
     if compiled:
         peer = measure("peers.generate", case, folder, size, True)
         show(name, ours, "compiled generate", peer, f", after a first call of {peer['compiling']:.0f} s")
+        show(name, measure("whole.second_run", case, folder), "compiled generate", peer, " | our second run")
     if name != "headline":
         return
     limit = measure("ours.ceiling", case, folder)
@@ -60,11 +62,12 @@ def generation(name, case, folder, llama, openvino, compiled):
 
 def surprise(name, case, folder):
     ours, peer = measure("ours.surprise", case, folder), measure("peers.surprise", case, folder)
-    show(name, ours, "forward", peer, f" | mean surprise {ours['mean']:.4f}, {peer['mean']:.4f}")
+    whole = f"with the self-check {rate(ours, 'whole') / rate(peer):.2f}x"
+    show(name, ours, "forward", peer, f" | {whole} | mean surprise {ours['mean']:.4f}, {peer['mean']:.4f}")
 
 
 def sweep(name, case, folder):
-    ours = measure("ours.run", case, folder)
+    ours = measure("whole.run", case, folder)
     show(name, ours | {"seconds": ours["whole"]}, "one-prompt loop", measure("peers.loop", case, folder))
 
 

@@ -1,51 +1,29 @@
-"""Steerboard's side of each comparison."""
+"""Steerboard's side of the comparisons that use the engine alone."""
 
-import json
 from statistics import fmean
 from time import perf_counter
 
 import torch
 
-import harness
 from bench import workload
-from harness.cli import app
-from harness.engine.backend import LocalBackend, open_backend
+from harness.engine.backend import open_backend
 from harness.engine.linear import PackedWeights, use_onednn
 from harness.engine.request import Continuation
 from harness.engine.shadow import shadow
 
 
-def run(case, folder):
-    """A whole run. `seconds` is the part spent generating: engine set-up, prompts and storing included."""
-    generate, spans = LocalBackend.generate, []
-
-    def timed(*arguments):
-        start = perf_counter()
-        yield from generate(*arguments)
-        spans.append(perf_counter() - start)
-
-    LocalBackend.generate = timed
-    config, out = folder / "config.yaml", folder / "out"
-    model = workload.load(case) if case.via == "api" else None
-    start = perf_counter()
-    if model:
-        harness.run(config, out, model.module, model.tokenizer)
-    else:
-        app(["run", str(config), "--out", str(out)], standalone_mode=False)
-    whole = perf_counter() - start
-    samples = [json.loads(line) for line in (out / "samples.jsonl").read_bytes().splitlines()]
-    assert len(samples) == case.instructions * case.strengths
-    return {"tokens": sum(sample["tokens"] for sample in samples), "seconds": sum(spans), "whole": whole}
-
-
 def surprise(case, folder):
+    """`whole` adds the engine's self-check to `seconds`, as it does for generation."""
     model = workload.load(case)
     texts = [Continuation(*pair) for pair in workload.answered(case, model, folder)]
+    opened, backend = perf_counter(), open_backend(model.module, ())
+    backend.route()
     start = perf_counter()
-    found = [-fmean(one.log_probabilities) for one in open_backend(model.module, ()).likelihoods(texts)]
+    found = [-fmean(one.log_probabilities) for one in backend.likelihoods(texts)]
     return {
         "tokens": sum(len(t.tokens) for t in texts),
         "seconds": perf_counter() - start,
+        "whole": perf_counter() - opened,
         "mean": fmean(found),
     }
 

@@ -55,7 +55,7 @@ def save(shape, folder):
     torch.manual_seed(0)
     with torch.device("cuda" if torch.cuda.is_available() else "cpu"):
         module = AutoModelForCausalLM.from_config(AutoConfig.for_model(**SHAPES[shape]), dtype=torch.bfloat16)
-    module.save_pretrained(folder)
+    module.save_pretrained(folder, max_shard_size="5GB")  # as Llama 3.1 8B is published
     AutoTokenizer.from_pretrained(SMOL.format("135M")).save_pretrained(folder)
 
 

@@ -1,15 +1,14 @@
 """Each trained method beside a plain peft or hook loop, on 1 and on 10 concepts.
 
-Both sides are timed in processor seconds. See docs/trained-methods.md.
+Both sides are timed in processor seconds, or on a GPU by the clock. See docs/trained-methods.md.
 """
 
 import argparse
-from time import process_time
 
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from bench.training_peers import PEERS
+from bench.training_peers import DEVICE, PEERS, clock
 from harness.config.source import Source
 from harness.data.concepts import load_concepts
 from harness.methods.base import method
@@ -25,10 +24,10 @@ NAMES = [
 ]
 
 
-def load(blocks):
+def load(name, blocks):
     cut = {"num_hidden_layers": blocks} if blocks else {}
-    module = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, **cut).requires_grad_(False)
-    model = Model(module, Chat(AutoTokenizer.from_pretrained(MODEL)))
+    module = AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32, use_kernels=False, **cut)
+    model = Model(module.to(DEVICE).requires_grad_(False), Chat(AutoTokenizer.from_pretrained(name)))
     assert model.norms  # neither side pays for these, or for the first pass
     return model
 
@@ -36,23 +35,23 @@ def load(blocks):
 def ours(model, options, concepts):
     """Seconds for each concept, and the first concept's weights."""
     model.forget(keep=set())
-    start = process_time()
+    start = clock()
     fits = options.fit_many(model, [(options, concept) for concept in concepts])
     first = next(fits)
     for _ in fits:
         pass
-    return (process_time() - start) / len(concepts), first
+    return (clock() - start) / len(concepts), first
 
 
 def theirs(model, options, concepts, peer_class):
     """Seconds for each concept, how many of them went to the held-out checks, and the first's weights."""
-    start, checking = process_time(), 0.0
+    start, checking = clock(), 0.0
     for concept in reversed(concepts):
         peer = peer_class(model, options, concept)
         weights = peer.train()
         checking += peer.checking_seconds
         del peer  # for `sft`, it holds a copy of the model
-    return (process_time() - start) / len(concepts), checking / len(concepts), weights
+    return (clock() - start) / len(concepts), checking / len(concepts), weights
 
 
 def difference(weights, expected):
@@ -66,6 +65,10 @@ def compare(model, name, arguments):
     steps = round(arguments.step_share * method.find(name)().steps)
     options = method.find(name)(steps=steps, max_examples=arguments.max_examples, **given)
     concepts = load_concepts(Source(NAMES))
+    if DEVICE == "cuda":  # the first use of a kernel loads it, which neither side should pay for
+        brief = options.model_copy(update={"steps": 1})
+        theirs(model, brief, concepts[:1], PEERS[name])
+        ours(model, brief, concepts[:1])
     peer, checking, expected = theirs(model, options, concepts[: arguments.peer_concepts], PEERS[name])
     for count in arguments.concepts:
         seconds, weights = ours(model, options, concepts[:count])
@@ -83,12 +86,13 @@ def main():
     parser.add_argument("--peer-concepts", type=int, default=10, help="the peer takes one after another")
     parser.add_argument("--step-share", type=float, default=1, help="of each method's default steps")
     parser.add_argument("--max-examples", type=int, help="of each label")
+    parser.add_argument("--model", default=MODEL, help="on the hub, or a folder")
     parser.add_argument("--blocks", type=int, help="cuts the model to so many")
     arguments = parser.parse_args()
     if unknown := set(arguments.methods) - PEERS.keys():
         parser.error(f"no method {', '.join(sorted(unknown))}; choose from {', '.join(PEERS)}")
     loop.MIN_FALL = -torch.inf  # a fit too short to learn anything is timed like any other
-    model = load(arguments.blocks)
+    model = load(arguments.model, arguments.blocks)
     for name in arguments.methods or PEERS:
         compare(model, name, arguments)
 

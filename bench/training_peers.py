@@ -6,7 +6,7 @@ They take Steerboard's batches, rates and random draws, so that both sides end w
 from contextlib import ExitStack
 from copy import deepcopy
 from statistics import fmean
-from time import process_time
+from time import perf_counter, process_time
 
 import torch
 from peft import LoraConfig, inject_adapter_in_model
@@ -20,13 +20,23 @@ from harness.methods.training.loop import concept_stream, schedule
 from harness.methods.training.objective import TrainingState
 from harness.model.capture import padded
 
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+
+
+def clock():
+    """Processor seconds, or on a GPU the seconds on the wall once it has finished its work."""
+    if DEVICE == "cpu":
+        return process_time()
+    torch.cuda.synchronize()
+    return perf_counter()
+
 
 class Batch:
     def __init__(self, texts):
-        self.ids = padded([text.prompt + text.answer for text in texts], "cpu")
-        self.position = torch.arange(self.ids.shape[1])[None]
-        self.start = torch.tensor([[len(text.prompt)] for text in texts])
-        self.mask = self.position < self.start + torch.tensor([[len(text.answer)] for text in texts])
+        self.ids = padded([text.prompt + text.answer for text in texts], DEVICE)
+        self.position = torch.arange(self.ids.shape[1], device=DEVICE)[None]
+        self.start = self.ids.new_tensor([[len(text.prompt)] for text in texts])
+        self.mask = self.position < self.start + self.ids.new_tensor([[len(text.answer)] for text in texts])
         self.answer = self.mask & (self.position >= self.start)
         self.not_first = (self.position > 0)[..., None]
 
@@ -42,7 +52,8 @@ class Peer:
         options, state = self.options, self.state
         with torch.no_grad():
             plan = schedule(options, self.lessons(), state.stream)
-            state.weights = self.weights = {n: w.requires_grad_() for n, w in self.initial().items()}
+            self.weights = {n: w.to(DEVICE).requires_grad_() for n, w in self.initial().items()}
+            state.weights = self.weights
         groups = [{"params": [w], "lr": options.rate(state, name)} for name, w in self.weights.items()]
         optimizer = torch.optim.Adam(groups, fused=True)
         decay = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, len(plan.batches))
@@ -57,14 +68,14 @@ class Peer:
             with torch.no_grad():
                 options.constrain(self.weights)
             if step + 1 in plan.checks and (loss := self.check(plan.checked)) < best:
-                best, kept = loss, {name: weight.detach().clone() for name, weight in self.weights.items()}
+                best, kept = loss, {n: w.detach().to("cpu", copy=True) for n, w in self.weights.items()}
         return options.result(self.model, kept)
 
     @torch.no_grad()
     def check(self, lessons):
-        start = process_time()
+        start = clock()
         loss = self.loss(lessons, 0.0, torch.Generator().manual_seed(0)).item()
-        self.checking_seconds += process_time() - start
+        self.checking_seconds += clock() - start
         return loss
 
     def lessons(self):

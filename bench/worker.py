@@ -23,10 +23,10 @@ def measure(function, case, folder, *arguments):
 
 
 def _work(function, case, folder, arguments):
-    import torch
-
     module, name = function.split(".")
     result = getattr(import_module(f"bench.{module}"), name)(Case(**case), Path(folder), *arguments)
+    import torch
+
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
     if torch.cuda.is_initialized():
         peak = torch.cuda.max_memory_allocated()
