@@ -11,7 +11,7 @@ from harness.engine.likelihood import likelihoods
 from harness.engine.linear import PackedWeights, use_onednn
 from harness.engine.low_rank import as_edits
 from harness.engine.packed import PackedModel
-from harness.engine.probe import Fit, max_padded_length, probe
+from harness.engine.probe import Fit, can_join_caches, max_padded_length, probe
 from harness.engine.request import (
     Completion,
     Continuation,
@@ -146,7 +146,8 @@ class LocalBackend:
 
             return PlainModel(self.module)
         model = BatchedModel(self.module, self._probed(max_padded_length))
-        if weights:
+        if weights:  # the job is long enough to prepare for
+            model.can_join = self._probed(can_join_caches)
             weights.install(model.module)
         use_onednn(model.module)
         return model

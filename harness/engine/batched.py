@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from harness.engine.attention import unplanned_attention
+from harness.engine.joined import join_caches
 from harness.engine.likelihood import read_logits, split_by_row
 from harness.engine.request import Completion, Continuation, Likelihood, OnToken, Request
 from harness.engine.rows import Job, Row, advance, blaming, editor_for, smaller_batch, with_twins
@@ -21,6 +22,7 @@ from harness.model.capture import batches
 
 CPU_TOKENS, ACCELERATOR_TOKENS = 2**14, 2**17  # in a batch of answers, with their prompts and padding
 SCORED_SHARE = 16  # likelihoods take so many times fewer, since each token needs its logits
+PROMPT_TOKENS = 512  # that a CPU takes at a time, where it can join their caches
 STEP_TOKENS = 20  # of padding, which cost a CPU about as much as one step of one more batch
 Result = TypeVar("Result", Completion, Likelihood)
 Steer = dict[Place, Callable[[Tensor], Tensor]]
@@ -46,6 +48,19 @@ class Stream:
             self.cache.reorder_cache(torch.tensor(kept, device=self.model.module.device))
         else:
             self.cache = None
+
+    @torch.no_grad()
+    def start_in_parts(self, max_tokens: int) -> dict[Row, Tensor]:
+        """The first logits, from passes so small that they need little padding and no fresh memory."""
+        groups = batches([row.length for row in self.rows], max_tokens)
+        parts = [Stream(self.model, [self.rows[number] for number in group]) for group in groups]
+        logits = logits_by_row(parts, 1, use_cache=True)
+        self.rows = [row for part in parts for row in part.rows]
+        self.editor = editor_for(self.model.blocks, self.rows)
+        self.width = max(part.width for part in parts)
+        new_tokens = max(row.final_length - row.length for row in self.rows)
+        self.cache = join_caches([part.cache for part in parts], new_tokens)
+        return logits
 
     @torch.no_grad()
     def logits(self, count: int, use_cache: bool) -> Tensor:
@@ -91,6 +106,7 @@ class BatchedModel:
     def __init__(self, module: Any, max_padded_length: float) -> None:
         self.module, self.max_padded_length = shadow(module), max_padded_length
         self.blocks = find_blocks(self.module)
+        self.can_join = False  # the caches of prompts that ran apart
         self.takes_positions = "position_ids" in signature(type(module).forward).parameters
         self.max_tokens = CPU_TOKENS if module.device.type == "cpu" else ACCELERATOR_TOKENS
 
@@ -136,9 +152,9 @@ class BatchedModel:
         self, stops: Collection[int], on_token: OnToken | None, rows: list[Row[Request]]
     ) -> Iterator[Completion]:
         streams = self.streams(rows)
+        logits = self._first_logits(streams)
         while rows:
             every = with_twins(rows)
-            logits = logits_by_row(streams, 1, use_cache=True)
             tokens = sample(torch.cat([logits[row] for row in every]), every).tolist()
             rows = []
             for row, token in zip(every, tokens, strict=True):
@@ -151,6 +167,12 @@ class BatchedModel:
             running = set(with_twins(rows))
             for stream in streams:
                 stream.keep(running)
+            logits = logits_by_row(streams, 1, use_cache=True)
+
+    def _first_logits(self, streams: Sequence[Stream]) -> dict[Row, Tensor]:
+        if not self.can_join:
+            return logits_by_row(streams, 1, use_cache=True)
+        return {row: own for stream in streams for row, own in stream.start_in_parts(PROMPT_TOKENS).items()}
 
     def _score(self, rows: list[Row[Continuation]]) -> Iterator[Likelihood]:
         count = max(len(row.job.tokens) for row in rows)

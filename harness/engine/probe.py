@@ -46,12 +46,30 @@ def max_padded_length(module: Any) -> float:
     try:
         stream = Stream(BatchedModel(module, math.inf), rows)
         _compare(module, stream.logits(1, use_cache=True)[1, 0], rows[1])
-        stream.keep(rows[1:])
-        rows[1].answer.append(_NEXT[0])
-        _compare(module, stream.logits(1, use_cache=True)[0, 0], rows[1])
+        _compare_step(module, stream, rows[1])
     except Exception:
         return 0
     return _max_length(module)
+
+
+def can_join_caches(module: Any) -> bool:
+    """Whether prompts may run apart, and then take their steps together. Only a CPU gains by it."""
+    if module.device.type != "cpu":
+        return False
+    rows = [Row(number, Request(prompt, _DECODING)) for number, prompt in enumerate((_LONG * 4, _SHORT))]
+    try:
+        stream = Stream(BatchedModel(module, math.inf), rows)
+        stream.start_in_parts(max_tokens=1)
+        _compare_step(module, stream, rows[1])
+    except Exception:
+        return False
+    return True
+
+
+def _compare_step(module: Any, stream: Stream, row: Row) -> None:
+    stream.keep([row])
+    row.answer.append(_NEXT[0])
+    _compare(module, stream.logits(1, use_cache=True)[0, 0], row)
 
 
 @torch.inference_mode()

@@ -213,7 +213,7 @@ def test_the_batched_path_does_not_pad_short_rows_to_a_long_one():
     backend = open_backend(module, ())
     requests = [Request(tuple(range(5, 5 + length)), greedy(4)) for length in (3, 90, 4, 88)] * 8
     expected = [stock_answer(module, request) for request in requests[:4]] * 8
-    answers(backend, requests[:1])  # the probes come first
+    answers(backend, requests)  # the probes come first
     module.get_input_embeddings().register_forward_hook(lambda _, inputs, __: shapes.add(inputs[0].shape))
     assert answers(backend, requests) == expected
-    assert shapes == {(16, 90), (16, 4), (16, 1)}
+    assert shapes == {(5, 90), (5, 88), (1, 88), (16, 4), (16, 1)}
