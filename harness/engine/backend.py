@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from harness.engine.batched import BatchedModel
 from harness.engine.likelihood import likelihoods
-from harness.engine.linear import PackedWeights, use_onednn
+from harness.engine.linear import PackedWeights, packs_for_fbgemm, use_onednn
 from harness.engine.low_rank import as_edits
 from harness.engine.packed import PackedModel
 from harness.engine.probe import Fit, can_join_caches, max_padded_length, probe
@@ -30,6 +30,7 @@ from harness.steering import Edit, LowRank, Program, adapted
 Preference = Literal["auto", "nnsight"]
 Result = TypeVar("Result", Completion, Likelihood)
 PACKING_TOKENS = 128  # packing the weights takes as long as it saves on about so many new tokens
+PACKING_SCORED_TOKENS = 4096  # or on so many given ones
 
 
 class LocalBackend:
@@ -110,7 +111,9 @@ class LocalBackend:
     def _likelihoods(self, rows: list[Row[Continuation]]) -> Iterator[Likelihood]:
         for path, own in self._by_path(rows).items():
             if path == "fast":
-                yield from likelihoods(PackedModel(self.module), own)
+                is_long = sum(len(row.job.tokens) for row in own) >= PACKING_SCORED_TOKENS
+                weights = self._weights if is_long and packs_for_fbgemm(self.module) else None
+                yield from likelihoods(PackedModel(self.module, weights), own)
             else:
                 yield from self._stock(path).likelihoods(own)
 

@@ -27,6 +27,11 @@ def use_onednn(shadow: Any) -> None:
         layer.forward = partial(_linear, layer.weight, layer.bias)
 
 
+def packs_for_fbgemm(module: Any) -> bool:
+    """Only then does packing also speed up a pass over many tokens."""
+    return any(_suits_fbgemm(layer.weight[:1]) for layer in filter(_suits, module.modules()))
+
+
 class PackedWeights:
     """Kept from one call to the next, for as long as the weights that they came from are unchanged."""
 

@@ -87,7 +87,7 @@ def test_scores_too_large_for_half_precision():
     assert answers(backend, requests) == [stock_answer(module, request) for request in requests]
 
 
-def test_the_real_model_answers_as_generate_does():
+def test_the_real_model_answers_as_generate_does(monkeypatch):
     module = AutoModelForCausalLM.from_pretrained(SMOL, dtype=torch.float32)
     tokenizer = AutoTokenizer.from_pretrained(SMOL)
     chat = [{"role": "user", "content": "What is the capital of France?"}]
@@ -100,3 +100,5 @@ def test_the_real_model_answers_as_generate_does():
     assert "Paris" in tokenizer.decode(plain)
     assert plain != moved
     assert [plain, moved] == [stock_answer(module, request, [tokenizer.eos_token_id]) for request in requests]
+    monkeypatch.setattr("harness.engine.backend.PACKING_TOKENS", 1)
+    assert answers(backend, requests) == [plain, moved]

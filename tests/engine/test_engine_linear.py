@@ -2,12 +2,23 @@
 
 import pytest
 import torch
-from engine_reference import answers, greedy, harder_requests, mixed_requests, small, stock_answer
+from engine_reference import (
+    NO_GROUPS,
+    answers,
+    greedy,
+    harder_requests,
+    in_order,
+    mixed_requests,
+    small,
+    stock_answer,
+    stock_log_probabilities,
+)
 from torch import nn
 
 from harness.engine import linear
 from harness.engine.backend import open_backend
 from harness.engine.linear import PackedWeights
+from harness.engine.request import Continuation
 
 pytestmark = pytest.mark.skipif(
     "fbgemm" not in torch.backends.quantized.supported_engines, reason="this processor has no FBGEMM"
@@ -49,10 +60,21 @@ def test_weights_are_halved_only_where_that_loses_nothing(change, is_halved):
 
 @pytest.mark.parametrize(
     ("architecture", "changes"),
-    [("qwen2", {}), ("bloom", {"num_key_value_heads": None, "head_dim": None, "intermediate_size": None})],
+    [("qwen2", {}), ("bloom", NO_GROUPS)],
 )
 def test_a_checkpoint_of_16_bits_gives_the_stock_answers(architecture, changes):
     module = from_bfloat16(small(architecture, **changes))
     backend, requests = open_backend(module, ()), mixed_requests(greedy(8)) + harder_requests(greedy(5))
     assert answers(backend, requests) == [stock_answer(module, request) for request in requests]
     assert {packed.linear.func for packed in backend._weights._known.values()} == {linear._fbgemm_linear}
+
+
+@pytest.mark.parametrize("is_halved", [True, False])
+def test_much_given_text_is_scored_on_halved_weights(is_halved, monkeypatch):
+    monkeypatch.setattr("harness.engine.backend.PACKING_SCORED_TOKENS", 16)
+    module = from_bfloat16(small()) if is_halved else small()
+    backend = open_backend(module, ())
+    given = [Continuation(one.prompt, (9, 10, 11, 12), one.edits) for one in mixed_requests(greedy())[::5]]
+    for result, one in zip(in_order(backend.likelihoods(given)), given, strict=True):
+        assert result.log_probabilities == pytest.approx(stock_log_probabilities(module, one), abs=2e-4)
+    assert bool(backend._weights._known) == is_halved
