@@ -107,7 +107,7 @@ def numbered(name: object, records: Iterable[Any]) -> Records:
     return ((f"{name}: row {number}", record) for number, record in enumerate(records, 1))
 
 
-def read_sheet(path: Path, is_header: IsHeader) -> Records:
+def read_sheet(path: Path, is_header: IsHeader, keep_space: bool) -> Records:
     """The one sheet of a workbook that has the header."""
     from python_calamine import CalamineError, CalamineWorkbook
 
@@ -126,7 +126,7 @@ def read_sheet(path: Path, is_header: IsHeader) -> Records:
     fitting = [name for name, grid in grids.items() if _header(grid, is_header)]
     if len(fitting) > 1:
         raise SteerboardError(f"{path}: the sheets {' and '.join(fitting)} all fit. Keep one in the file.")
-    return _below_header(path, grids[(fitting or book.sheet_names)[0]], is_header)
+    return _below_header(path, grids[(fitting or book.sheet_names)[0]], is_header, keep_space)
 
 
 def cell_text(value: Any) -> str:
@@ -148,11 +148,13 @@ def separator(text: str, is_header: IsHeader) -> str | None:
     return max(fits, key=fits.__getitem__, default=None)
 
 
-def read_delimited(path: Path, text: str, is_header: IsHeader) -> Records:
+def read_delimited(path: Path, text: str, is_header: IsHeader, keep_space: bool) -> Records:
     # With no header in sight, the commonest separator still lets the error name the columns that are there.
     delimiter = separator(text, is_header) or max(",;\t", key=text.partition("\n")[0].count)
+    skip_space = not keep_space or _is_padded(text, delimiter, is_header)
+    grid = _split(text, delimiter, strict=True, skip_space=skip_space)
     try:
-        yield from _below_header(path, _split(text, delimiter, strict=True), is_header)
+        yield from _below_header(path, grid, is_header, keep_space)
     except csv.Error as error:
         raise SteerboardError(
             f'{path}:{error}: a quoted cell does not end properly. Put " around the whole cell, '
@@ -160,10 +162,16 @@ def read_delimited(path: Path, text: str, is_header: IsHeader) -> Records:
         ) from None
 
 
-def _split(text: str, delimiter: str, strict: bool) -> Grid:
-    reader = csv.reader(
-        (line[0] for line in _LINE.finditer(text)), delimiter=delimiter, skipinitialspace=True, strict=strict
-    )
+def _is_padded(text: str, delimiter: str, is_header: IsHeader) -> bool:
+    """Whether the header has a space after a separator. Such a space is then no part of any cell."""
+    grid = _split(text, delimiter, strict=False, skip_space=False)
+    _, names = _header(grid, is_header, keep_space=True) or (0, [])
+    return any(name.startswith(" ") for name in names)
+
+
+def _split(text: str, delimiter: str, strict: bool, skip_space: bool = True) -> Grid:
+    lines = (line[0] for line in _LINE.finditer(text))
+    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=skip_space, strict=strict)
     line = 1
     try:
         for cells in reader:
@@ -173,21 +181,24 @@ def _split(text: str, delimiter: str, strict: bool) -> Grid:
         raise csv.Error(line) from None
 
 
-def _header(grid: Grid, is_header: IsHeader) -> tuple[int, list[str]] | None:
-    return next((row for row in islice(_filled(grid), HEADER_WITHIN) if is_header(row[1])), None)
+def _header(grid: Grid, is_header: IsHeader, keep_space: bool = False) -> tuple[int, list[str]] | None:
+    return next((row for row in islice(_filled(grid, keep_space), HEADER_WITHIN) if is_header(row[1])), None)
 
 
-def _filled(grid: Grid) -> Iterator[tuple[int, list[str]]]:
-    stripped = ((line, [cell.lstrip("\ufeff").strip() for cell in cells]) for line, cells in grid)
-    return (row for row in stripped if any(row[1]))
+def _filled(grid: Grid, keep_space: bool) -> Iterator[tuple[int, list[str]]]:
+    for line, typed in grid:
+        cells = [cell.lstrip("\ufeff") for cell in typed]
+        trimmed = [cell.strip() for cell in cells]
+        if any(trimmed):
+            yield line, cells if keep_space else trimmed
 
 
-def _below_header(path: Path, grid: Grid, is_header: IsHeader) -> Records:
-    rows = _filled(grid)
+def _below_header(path: Path, grid: Grid, is_header: IsHeader, keep_space: bool) -> Records:
+    rows = _filled(grid, keep_space)
     top = list(islice(rows, HEADER_WITHIN))
     if not top:
         return
-    if not (header := _header(top, is_header)):
+    if not (header := _header(top, is_header, keep_space)):
         # The likeliest names, as a record that the caller refuses for those that it lacks.
         line, names = max(top, key=lambda row: sum(map(bool, row[1])))
         yield f"{path}:{line}", tuple((name, name) for name in names)
@@ -197,7 +208,7 @@ def _below_header(path: Path, grid: Grid, is_header: IsHeader) -> Records:
     for line, cells in chain(top, rows):
         if line <= start or cells == names:  # joined files repeat their header
             continue
-        if any(cells[width:]):
+        if any(cell.strip() for cell in cells[width:]):
             raise SteerboardError(
                 f"{path}:{line}: this row has more cells than the header's {width}. "
                 "Put quotes around a cell that contains the separator."

@@ -18,7 +18,8 @@ _OPTIONS = re.compile(r"\n\s*(Choices:|\(A\))")
 
 def read_questions(path: Path) -> tuple[tuple[Example, ...], tuple[Question, ...]]:
     """The pairs to fit on, and the other questions. One that stands in two orders stays in one split."""
-    rows = read_table(path, [("question", "positive")], [MATCHING, OTHER, "negative"])
+    # " (A)" and "(A)" are different tokens, with different probabilities.
+    rows = read_table(path, [("question", "positive")], [MATCHING, OTHER, "negative"], keep_space=True)
     groups: dict[str, dict[str, tuple[str, str]]] = {}
     for row in rows:
         text, matching, other = _steering_bench(row) if "positive" in row else _caa(row)

@@ -61,31 +61,36 @@ def _word(cell: str) -> str:
     return re.sub(r"^(\d+)(\.0+)?(e\+0+)?$", r"\1", folded(cell).strip())
 
 
-def read_table(path: Path, required: Required, optional: Sequence[str] = ()) -> list[TableRow]:
-    """The rows of a file. An optional column that the file lacks is absent from them; an empty cell is ''."""
+def read_table(
+    path: Path, required: Required, optional: Sequence[str] = (), keep_space: bool = False
+) -> list[TableRow]:
+    """The rows of a file. An optional column that the file lacks is absent from them; an empty cell is ''.
+
+    `keep_space` keeps the space around a cell of a CSV file or a workbook, as JSON and Parquet always do.
+    """
     if not path.is_file():
         raise SteerboardError(resources.missing(path))
     if path.stat().st_size > formats.MAX_BYTES:
         raise SteerboardError(f"{path}: a data file may have at most {formats.MAX_BYTES:,} bytes")
     columns = Columns(required, optional)
     try:
-        return columns.select(path, _records(path, columns))
+        return columns.select(path, _records(path, columns, keep_space))
     except OSError as error:
         raise SteerboardError(f"{path}: {error.strerror or error}") from None
 
 
-def _records(path: Path, columns: "Columns") -> formats.Records:
+def _records(path: Path, columns: "Columns", keep_space: bool) -> formats.Records:
     suffix = path.suffix.lower()
     if suffix == ".parquet":
         return formats.read_parquet(path, columns.wants)
     if suffix in SHEETS:
-        return formats.read_sheet(path, columns.are_in)
+        return formats.read_sheet(path, columns.are_in, keep_space)
     text = formats.read_text(path)
     if suffix in JSON:
         return _unwrapped(path, formats.read_json(path, text), columns)
     has_header = suffix in DELIMITED or formats.separator(text.partition("\n")[0], columns.are_in)
     if has_header or len(columns.required) > 1:
-        return formats.read_delimited(path, text, columns.are_in)
+        return formats.read_delimited(path, text, columns.are_in, keep_space)
     return formats.read_lines(path, text)
 
 

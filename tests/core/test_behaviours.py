@@ -1,5 +1,6 @@
 """Two-way choices, side effects, curves, seeds and transfer."""
 
+import csv
 import json
 from collections import Counter
 from statistics import fmean
@@ -201,3 +202,18 @@ def test_the_share_that_is_kept():
         (0.5, 0.5, 0.5)
     )
     assert _share_kept(home, {str(n): (-1) ** n + 0.01 for n in range(12)}).mean is None
+
+
+def test_an_option_keeps_its_leading_space_in_csv_as_in_json(tmp_path):
+    records = [caa(*question) for question in QUESTIONS]
+    (tmp_path / "questions.json").write_text(json.dumps(records))
+    with (tmp_path / "questions.csv").open("w", newline="") as file:
+        csv.writer(file).writerows([records[0], *QUESTIONS])
+    assert read_questions(tmp_path / "questions.csv") == read_questions(tmp_path / "questions.json")
+
+
+def test_the_padding_of_a_typed_csv_file_is_no_part_of_an_option(tmp_path):
+    lines = [", ".join(caa("", "", "")), *(f'Is {n} large?, Yes, " No"' for n in range(5))]
+    (tmp_path / "typed.csv").write_text("\n".join(lines))
+    _, questions = read_questions(tmp_path / "typed.csv")
+    assert {(one.matching, one.other) for one in questions} == {("Yes", " No")}
