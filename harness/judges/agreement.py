@@ -72,11 +72,11 @@ def agreement_on_kinds(
         for criterion in agreement["kappa"]
         if (kappas := [by_kind[kind][criterion] for kind in measured if criterion in by_kind[kind]])
     }
-    which = "the lowest over" if len(measured) > 1 else "for"
-    detail = f"{which} {_plurals(measured)}"
+    details = ["each is the lowest over these kinds"] if len(measured) > 1 else []
     if others := [kind for kind in shown if kind not in by_kind]:
-        detail += f"; not measured for {_plurals(others)}"
-    return lowest, f"{agreement['description']} ({detail})"
+        details.append(f"not measured for {_plurals(others)}")
+    labels = f"the {_plurals(measured)} among {agreement['description']}"
+    return lowest, f"{labels} ({'; '.join(details)})" if details else labels
 
 
 def _plurals(kinds: Sequence[str]) -> str:

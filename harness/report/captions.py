@@ -11,6 +11,7 @@ from harness.stats.leaderboard import Leaderboard, LeaderboardRow
 from harness.stats.metrics import metric_of
 from harness.stats.run import Run
 
+MOST_NAMED = 3  # concepts in a caption
 UNFINISHED = "The run is unfinished, so these figures may change."
 SAMPLED = {
     "instructions": "the instructions as a sample and the concepts as fixed",
@@ -32,6 +33,8 @@ def summary(board: Leaderboard) -> str:
         score = f"{best.mean:z.2f}{scale}{'' if metric.higher_is_better else ', where lower is better'}"
         if len(rows) == 1:
             result = f"{best.method} has a {name} score of {score}"
+        elif all(row.mean == best.mean for row in rows):
+            result = f"Every method has the same {name} score ({score})"
         else:
             result = f"{best.method} has the best {name} score ({score}){_ties(best, rows)}"
     sentence = f"{result}, {_setting(run, rows[0])}."
@@ -72,8 +75,11 @@ def marked(run: Run, title: str) -> str:
 
 
 def caption(run: Run) -> str:
-    models = run.names("model")
-    concepts = counted(len(run.names("concept")), "concept")
+    models = [_model(run, title) for title in run.names("model")]
+    names = run.names("concept")
+    concepts = counted(len(names), "concept")
+    if 0 < len(names) <= MOST_NAMED:
+        concepts += f" ({', '.join(names)})"
     seeds = len({sample.seed for sample in run.samples} - {None})
     judges = "; ".join(_judge(run, name) for name in run.judges_used) or "none"
     over_seeds = f" and {seeds} seeds" if seeds > 1 else ""
@@ -100,8 +106,30 @@ def failures(run: Run) -> list[str]:
 def notes(board: Leaderboard) -> list[str]:
     run = board.run
     unfinished = [UNFINISHED] if run.unfinished else []
-    judging = [*_labels(run), *_agreement(run)]
+    judging = [*_labels(run), *_outside_scale(board), *_agreement(run)]
     return [*unfinished, *judging, *_cut_off(run), *_unranked(board), *run.notes, *failures(run)]
+
+
+def _model(run: Run, title: str) -> str:
+    """With the arguments of its chat template, which say whether it was allowed to think."""
+    arguments = run.conditions.get(f"model {title}", {}).get("chat template arguments") or {}
+    given = ", ".join(f"{name}={value}" for name, value in arguments.items())
+    return f"{title} ({given})" if given else title
+
+
+def _outside_scale(board: Leaderboard) -> list[str]:
+    if not board.run.audit:
+        return []
+    for row in board.rows:
+        low, high = metric_of(board.run, row.metric).bounds
+        if row.mean is None or low is None or high is None:
+            continue
+        if not low <= round(row.mean, 2) <= high:
+            return [
+                "A corrected mean can lie outside its scale, since it adds the judge's mean error "
+                "on the audited answers. Clipping it would bias it."
+            ]
+    return []
 
 
 def _judge(run: Run, name: str) -> str:

@@ -180,6 +180,8 @@ def results_folder(given: Path, beside: Path = Path()) -> Path:
 def read_run(folder: Path) -> Run:
     from pydantic import TypeAdapter
 
+    if not (folder / RUN).exists() and (nearby := _run_near(folder)):
+        raise SteerboardError(f"{folder} is not the folder of a run. Did you mean {nearby}?")
     if not folder.is_dir():
         raise SteerboardError(f"{folder} is not a folder. Give the folder that `run` or `score` wrote.")
     refuse_newer(folder)
@@ -194,6 +196,12 @@ def read_run(folder: Path) -> Run:
             "Run the benchmark again to restore it."
         )
     return _validated(TypeAdapter(Run), described | {"samples": samples}, str(folder / RUN))
+
+
+def _run_near(path: Path) -> Path | None:
+    """The results of a config, or a run inside a project or its `results`."""
+    folders = [path.parent / "results" / path.stem, *sorted(path.glob("results/*")), *sorted(path.glob("*"))]
+    return next((folder for folder in folders if (folder / RUN).is_file()), None)
 
 
 def _read(path: Path) -> bytes:

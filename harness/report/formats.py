@@ -18,6 +18,7 @@ WRAPPER = TextWrapper(HEADING, break_long_words=False, break_on_hyphens=False)
 MARKUP = re.compile(r"[\\`*\[\]|~$#]|(?<![^\W_])_|_(?![^\W_])|^[-+](?= )|(?<=^\d)[.)](?= )")
 
 LINE = 70  # characters of small type on a line of an article
+COLUMN = 44  # and on a line of an article in two columns
 PAGE = 36  # lines that fit under a caption
 WIDEST = 30  # longer text wraps
 GAP = 1  # between columns
@@ -141,12 +142,17 @@ def _inert(value: object) -> object:
 def latex(table: Table, caption: str = "", notes: Sequence[str] = ()) -> str:
     """One labelled table, for `\\input` in a paper."""
     text = " ".join(filter(None, (f"{table.title}.", table.caption, caption)))
-    first, *rest = _latex_pages(table)
+    widths = [
+        max(map(_latex_width, column)) for column in zip(_latex_header(table), *table.rows, strict=True)
+    ]
+    # The starred float spans both columns of a paper that has two, and is the plain one in any other.
+    kind = "table*" if sum(widths) + GAP * len(widths) > COLUMN else "table"
+    first, *rest = _latex_pages(table, widths)
     for note in notes:
         first += f"\\par\\smallskip{{\\footnotesize\\raggedright {_latex_text(note)}\\par}}\n"
     label = f"\\label{{tab:{file_names([table.name])[0]}}}"
-    blocks = ["% Needs \\usepackage{booktabs}.", _float(text, first, label)]
-    blocks += [_float(f"{table.title}, continued.", body) + "\n\\clearpage" for body in rest]
+    blocks = ["% Needs \\usepackage{booktabs}.", _float(kind, text, first, label)]
+    blocks += [_float(kind, f"{table.title}, continued.", body) + "\n\\clearpage" for body in rest]
     return "\n\n".join(blocks) + "\n"
 
 
@@ -154,21 +160,18 @@ def _latex_text(text: str) -> str:
     return LIGATURE.sub(r"\1{}", "".join(map(_latex_character, one_line(text))))
 
 
-def _float(caption: str, body: str, label: str = "") -> str:
+def _float(kind: str, caption: str, body: str, label: str = "") -> str:
     lines = [
-        "\\begin{table}[htbp]",
+        f"\\begin{{{kind}}}[htbp]",
         "\\centering\\small\\setlength{\\tabcolsep}{4pt}",
         f"\\caption{{{_latex_text(caption)}}}{label}",
         "\\medskip",
     ]
-    return "\n".join([*lines, body + "\\end{table}"])
+    return "\n".join([*lines, body + f"\\end{{{kind}}}"])
 
 
-def _latex_pages(table: Table) -> list[str]:
+def _latex_pages(table: Table, widths: list[int]) -> list[str]:
     """A float cannot break, so a wide table continues underneath and a long one in the next float."""
-    widths = [
-        max(map(_latex_width, column)) for column in zip(_latex_header(table), *table.rows, strict=True)
-    ]
     groups = table.split([min(width, WIDEST) + GAP for width in widths], LINE)
     height = max((len(c.details) + ceil(len(c.text) / WIDEST) for row in table.rows for c in row), default=1)
     step = max(PAGE // max(height, 1), 1)

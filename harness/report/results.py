@@ -1,6 +1,7 @@
 """`Results`, which a run returns, with `publish` to write them and `load` to read them."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from copy import copy
 from dataclasses import replace
@@ -211,9 +212,24 @@ def selected(run: Run, reference: str | None, **chosen: Sequence[str]) -> Run:
     }
     if chosen.get("concept") and len(concepts) < MIN_CONCEPTS:
         run = replace(run, generalize="instructions")  # the caption says so
+    notes = _notes_on(run, rows={sample.method for sample in samples})
     return replace(
-        run, samples=samples, trials=trials, settings=settings, reference=reference or run.reference
+        run,
+        samples=samples,
+        trials=trials,
+        settings=settings,
+        notes=notes,
+        reference=reference or run.reference,
     )
+
+
+def _notes_on(run: Run, rows: set[str]) -> list[str]:
+    """Without those that concern only other rows. Such a note starts as "model, row, row: " does."""
+    others = [name for name in run.names("method") if name not in rows]
+    if not others:
+        return run.notes
+    name = "|".join(map(re.escape, [*run.names("model"), *others]))
+    return [note for note in run.notes if not re.match(f"(({name}), )*({name}): ", note)]
 
 
 def _up_to_date(folder: Path, run_files: dict[str, str]) -> bool:

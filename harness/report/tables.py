@@ -31,7 +31,8 @@ COUNT = Cell("n", meaning="n: The number of scored answers.")
 STRENGTH = Cell(
     "Strength",
     meaning="Strength: How hard the method steered, or the range over concepts and seeds. "
-    "Where no unit is named, it is a share of the norm of the model's activations.",
+    "Where no unit is named, it is a share of the norm of the model's activations. "
+    "A method without a strength shows the option that was tuned instead.",
 )
 
 
@@ -79,7 +80,8 @@ def _all_metrics(board: Leaderboard, title: str, metrics: RowsByMetric) -> Table
         *(score_column(board, each, is_headline=each is rows) for each in metrics.values()),
         (COUNT, {row.method: plain_cell(row.n) for row in rows}),
     ]
-    strengths = {row.method: strength_cell(row.settings.values()) for row in rows}
+    tuned = _tuned_numbers(board.run)
+    strengths = {row.method: strength_cell(row.settings.values(), tuned.get(row.method)) for row in rows}
     if any(cell.value is not None for cell in strengths.values()):
         columns.append((STRENGTH, strengths))
     return method_table(board, f"scores {title}", title, columns, metrics.values())
@@ -140,6 +142,7 @@ def equal_cost_tables(board: Leaderboard, trade_off: TradeOff | None) -> list[Ta
 def concept_tables(board: Leaderboard) -> list[Table]:
     """For each headline, a row for each concept and a column for each method, with the strength used."""
     suppressed = {sample.concept for sample in board.run.samples if sample.goal == "suppress"}
+    tuned = _tuned_numbers(board.run)
     tables = []
     for column in board.headlines:
         estimates = column.by_concept()
@@ -149,7 +152,7 @@ def concept_tables(board: Leaderboard) -> list[Table]:
             row = [Cell(f"{concept} (to suppress)" if concept in suppressed else concept)]
             for method, estimate in methods.items():
                 cell = estimate_cell(estimate, digits)
-                strength = strength_cell([settings.get(method, {}).get(concept, {})])
+                strength = strength_cell([settings.get(method, {}).get(concept, {})], tuned.get(method))
                 used = () if strength.value is None else (f"strength {strength.text}", *strength.details)
                 where = {"model": column.model, "task": column.task, "concept": concept, "method": method}
                 row.append(replace(cell, details=cell.details + used, answers=where | {"score": column.name}))
@@ -257,17 +260,32 @@ def plain_cell(value: str | float | None) -> Cell:
     return Cell(text, value=value, numbers=(value,))
 
 
-def strength_cell(settings: Iterable[Settings]) -> Cell:
-    """The one strength, or the range over concepts and seeds. The usual unit goes unsaid."""
+def strength_cell(settings: Iterable[Settings], tuned: str | None = None) -> Cell:
+    """The one strength, or the range over concepts and seeds. The usual unit goes unsaid.
+
+    Where there is no strength, the option `tuned` stands in for it.
+    """
     settings = list(settings)
     used = [value for each in settings for value in _strengths(each)]
-    if not used:
-        return Cell(DASH)
-    ends = dict.fromkeys(plain_cell(end).text for end in (min(used), max(used)))
     given = [each.get("unit") for each in settings]
     units = {unit for each in given for unit in (each if isinstance(each, list) else [each]) if unit}
     named = () if units <= {"norm"} else (", ".join(sorted(map(str, units))),)
+    if tuned and not used:
+        used, named = list(_numbers([each.get(tuned) for each in settings])), (tuned,)
+    if not used:
+        return Cell(DASH)
+    ends = dict.fromkeys(plain_cell(end).text for end in (min(used), max(used)))
     return Cell(" to ".join(ends), value=min(used), details=named)
+
+
+def _tuned_numbers(run: Run) -> dict[str, str]:
+    """For each row that has one, a numeric option that was tuned, other than its layer."""
+    return {
+        trial.method: option
+        for trial in run.trials
+        for option, value in trial.settings.items()
+        if option != "layer" and type(value) in (int, float)
+    }
 
 
 def _strengths(settings: Settings) -> list[float]:

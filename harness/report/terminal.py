@@ -36,6 +36,7 @@ from harness.stats.intervals import Estimate
 from harness.stats.leaderboard import Leaderboard, LeaderboardRow, headline
 from harness.stats.metrics import metric_of
 from harness.stats.power import MOST, POWER, SampleSize, sample_sizes
+from harness.stats.run import Sample
 
 WIDTH = 80  # of the brief table
 GAP = 2
@@ -199,7 +200,7 @@ def _print_answers(console: Console, board: Leaderboard, best: LeaderboardRow | 
         return
     own = [s for s in board.run.samples if (s.method, s.task) == (best.method, best.task) and s.answer]
     own = [sample for sample in own if best.model in (sample.model, AVERAGE)]
-    scored = [(score, s) for s in own if (score := s.scores.get(best.metric)) is not None]
+    scored = [(score, s) for s in own if (score := _score(s, best.metric)) is not None]
     if not scored:
         return
     scored.sort(key=lambda pair: pair[0], reverse=metric_of(board.run, best.metric).higher_is_better)
@@ -213,6 +214,12 @@ def _print_answers(console: Console, board: Leaderboard, best: LeaderboardRow | 
         _say(console, f"{question} ({about}{best.metric} {score:z.2f})", "dim")
         console.print(Padding(_text(_excerpt(sample.answer, EXCERPT)), (0, 0, 0, 2), expand=False))
     console.print()
+
+
+def _score(sample: Sample, metric: str) -> float | None:
+    """Under a corrected table, the audit's score counts before the judge's."""
+    audited = (sample.audited or {}).get(metric)
+    return sample.scores.get(metric) if audited is None else audited
 
 
 def _excerpt(text: str, length: int) -> str:

@@ -101,9 +101,12 @@ def test_a_second_check_asks_nothing(check):
 @pytest.mark.parametrize(
     ("kinds", "quoted"),
     [
-        (["thing", "thing"], ({"concept": 0.9}, "labels (for things)")),
-        (["thing", "style"], ({"concept": 0.6}, "labels (the lowest over things and styles)")),
-        (["topic", "thing"], ({"concept": 0.9}, "labels (for things; not measured for topics)")),
+        (["thing", "thing"], ({"concept": 0.9}, "the things among labels")),
+        (
+            ["thing", "style"],
+            ({"concept": 0.6}, "the things and styles among labels (each is the lowest over these kinds)"),
+        ),
+        (["topic", "thing"], ({"concept": 0.9}, "the things among labels (not measured for topics)")),
         (["behaviour"], (None, None)),
     ],
 )

@@ -56,7 +56,7 @@ def command(*arguments):
 
 def test_the_files_keep_the_contract(published):
     tex = (published / "leaderboard.tex").read_text()
-    assert tex.count("\\begin{table}") == tex.count("\\label{tab:leaderboard}") == 1
+    assert tex.count("\\begin{table") == tex.count("\\label{tab:leaderboard}") == 1
     assert sorted(path.name for path in published.iterdir()) == sorted(OUTPUTS)
     board = json.loads((published / "leaderboard.json").read_text())
     row = next(r for r in board["rows"] if (r["method"], r["metric"]) == ("diffmean", "harmonic"))
@@ -230,3 +230,11 @@ def test_the_plan_command_lists_the_ties(published):
     pairs = [line.split()[:2] for line in printed.splitlines() if line.startswith(("baseline", "prompt"))]
     assert sorted(pairs) == [["baseline", "random"], ["prompt", "diffmean"]] and "has 20" in printed
     assert "No two" in command("plan", published, "--method", "baseline", "--method", "prompt")
+
+
+@pytest.mark.parametrize("typed", ["", "results", "mine.yaml", "mine"])
+def test_a_path_near_a_run_points_to_it(tmp_path, typed):
+    stored(tmp_path / "results" / "mine", full_run(instructions=1))
+    (tmp_path / "mine.yaml").touch()
+    with pytest.raises(SteerboardError, match=r"Did you mean .*results/mine\?"):
+        load(tmp_path / typed)

@@ -19,8 +19,9 @@ from harness.report.drawing import render
 from harness.report.figures import standard_figures
 from harness.report.formats import Cell, Table, csv_text, latex, markdown, table_csv
 from harness.report.results import Results
-from harness.report.tables import leaderboard_tables, strength_cell
+from harness.report.tables import concept_tables, leaderboard_tables, strength_cell
 from harness.report.text import DASH, file_names
+from harness.stats.run import Trial
 
 AWKWARD = Results(run_of({name: [0, 1, 2] for name in HOSTILE}, notes=list(HOSTILE)))
 
@@ -103,12 +104,14 @@ def test_exports_stay_inside_their_folder_and_keep_the_text():
 
 
 @pytest.mark.skipif(not (shutil.which("pdflatex") and shutil.which("pdftotext")), reason="run .ci/programs")
-def test_latex_compiles_within_the_page_and_shows_names_as_typed(tmp_path):
+@pytest.mark.parametrize("layout", ["onecolumn", "twocolumn"])
+def test_latex_compiles_within_the_page_and_shows_names_as_typed(tmp_path, layout):
     many = Results(full_run(methods={f"method {k}": k / 20 for k in range(20)}, instructions=4))
     tables = [*leaderboard_tables(AWKWARD), *leaderboard_tables(many)]
     source = "".join(latex(table, "95% sure.", HOSTILE) for table in tables)
     (tmp_path / "tables.tex").write_text(source, encoding="utf-8")
-    paper = r"\documentclass{article}\usepackage{booktabs}\begin{document}\input{tables}\end{document}"
+    paper = rf"\documentclass[{layout}]{{article}}"
+    paper += r"\usepackage{booktabs}\begin{document}\input{tables}\end{document}"
     (tmp_path / "paper.tex").write_text(paper)
     command = ["pdflatex", "-interaction=nonstopmode", "-no-shell-escape", "paper.tex"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, errors="replace")
@@ -133,3 +136,12 @@ def test_a_strength_names_any_unit_but_the_usual_one():
         strength_cell([{"strength": 2, "unit": unit}]) for unit in ("norm", "absolute", ["norm", "file"])
     ]
     assert [cell.details for cell in shown] == [(), ("absolute",), ("file, norm",)]
+
+
+def test_a_row_without_a_strength_shows_the_number_that_was_tuned():
+    used = {"layer": 3, "angle": 20}
+    trials = [Trial("tiny", "turn", "bees", used, ["a"], {"harmonic": [1]})]
+    results = Results(run_of({"turn": [1, 2]}, trials=trials, settings={"tiny": {"turn": {"bees": used}}}))
+    cell = leaderboard_tables(results)[0].rows[0][-1]
+    assert (cell.text, cell.details) == ("20", ("angle",))
+    assert concept_tables(results)[0].rows[0][1].details[-2:] == ("strength 20", "angle")

@@ -7,9 +7,10 @@ from rich.console import Console
 
 from harness.escaping import one_line
 from harness.records import Metric
-from harness.report.captions import summary
+from harness.report.captions import caption, notes, summary
 from harness.report.results import Results
 from harness.report.text import DASH
+from harness.stats.run import Audit, Run
 
 RUN = full_run(agreement={"concept": 0.81}, agreement_on="90 labels", failures=["sae: no such file"])
 
@@ -68,6 +69,7 @@ def test_everything_fits_80_columns_and_drops_nothing():
         ),
         ({"a": [0] * 9, "b": [2] * 9, "c": [2] * 8 + [1]}, "but is statistically tied with c, "),
         ({"a": [0, 1], "b": [1, 1], "c": [0, 0]}, "but is not significantly ahead of any other method, "),
+        ({"a": [0, 0], "b": [0, 0]}, "Every method has the same harmonic score (0.00 on a scale"),
         ({"a": [1, 1], "b": [2, None]}, "and is the only method with a rank, "),
         ({"a": [None], "b": [None]}, "No method has enough scored answers"),
     ],
@@ -91,3 +93,25 @@ def test_any_encoding_gets_a_table(encoding, everything):
     file = io.TextIOWrapper(io.BytesIO(), encoding)
     Results(run_of({"中 é 🐝": [1, 2], "b": [1, 1]})).print(Console(file=file, width=80), everything)
     assert "1-2" in file.buffer.getvalue().decode(encoding).replace(DASH, "-")
+
+
+def test_the_caption_names_a_few_concepts_and_whether_the_model_could_think():
+    conditions = {"model tiny": {"chat template arguments": {"enable_thinking": True}}}
+    text = caption(replace(RUN, conditions=conditions))
+    assert "Model: tiny (enable_thinking=True)." in text and "over 2 concepts (bees, jazz)." in text
+    assert "over 4 concepts." in caption(full_run(concepts="abcd", instructions=1))
+
+
+def test_a_row_that_is_left_out_takes_its_notes_along():
+    kept = ["prompt: tied.", "prompt, random: slow.", "Treated as a style: 'jazz'."]
+    run = replace(RUN, notes=[*kept, "random: tied.", "tiny, diffmean, random: slow."])
+    assert Results(run).select(methods=["baseline", "prompt"]).run.notes == kept
+
+
+def test_a_corrected_table_explains_a_mean_above_its_scale_and_quotes_the_labels():
+    judged, labelled = [0, 0, 2, 2], [{"harmonic": 2}, {"harmonic": 2}, None, None]
+    samples = [sample("a", i, {"harmonic": judged[i]}, audited=labelled[i]) for i in range(4)]
+    results = Results(Run(judge="local", samples=samples, audit=Audit("strong", share=0.5)))
+    assert results.rows[0].mean == 3 and "outside its scale" in " ".join(notes(results))
+    assert "outside its scale" not in " ".join(notes(Results(results.run.without_audit())))
+    assert "0 (harmonic 2.00)" in printed(results, everything=False)
