@@ -2,6 +2,7 @@
 
 import errno
 import sqlite3
+import sysconfig
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -43,8 +44,19 @@ def attempt(work: Callable[..., Result], *arguments: Any) -> Result | Failure:
     except Exception as error:
         if isinstance(error, sqlite3.Error) or getattr(error, "errno", None) in (errno.ENOSPC, errno.EFBIG):
             raise
-        where = traceback.extract_tb(error.__traceback__)[-1]
+        where = _blamed_frame(error)
         return Failure(f"{type(error).__name__}: {error} ({Path(where.filename).name}:{where.lineno})")
+
+
+def _blamed_frame(error: Exception) -> traceback.FrameSummary:
+    """The last line of the user's own code that led to the error, or else the line that raised it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    libraries = [Path(__file__).parent, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")]
+    for frame in reversed(frames):
+        file = Path(frame.filename)
+        if file.is_file() and not any(map(file.is_relative_to, libraries)):
+            return frame
+    return frames[-1]
 
 
 def or_raise(result: Result | Failure) -> Result:

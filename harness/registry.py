@@ -42,5 +42,8 @@ class Registry(Generic[Entry]):
 
     def find(self, name: Any) -> Entry:
         if not isinstance(name, str) or name not in self.entries:
-            raise SteerboardError(f"unknown {self.kind} '{name}'. {did_you_mean(name, self.entries)}")
+            raise SteerboardError(
+                f"unknown {self.kind} '{name}'. {did_you_mean(name, self.entries)} "
+                "If it is your own, name its file under `plugins`, or with --plugin."
+            )
         return self.entries[name]

@@ -64,13 +64,14 @@ def check(
 ) -> None:
     """Test that a method keeps the rules that caching and batching rely on."""
     from harness.conformance import check_method
+    from harness.errors import attempt, or_raise
 
     _load(plugin)
     try:
         given: Any = json.loads(options)
     except ValueError as error:
         raise SteerboardError(f"--options is not JSON: {error}") from None
-    for rule in check_method(name, given, model):
+    for rule in or_raise(attempt(check_method, name, given, model)):
         print(f"ok: {rule}")
 
 

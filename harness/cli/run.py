@@ -22,8 +22,12 @@ def run(
 ) -> None:
     """Run or resume a matrix, print its leaderboard and write the reports."""
     from harness import api
+    from harness.config.resources import missing
+    from harness.errors import SteerboardError
     from harness.progress import say
 
+    if config == DEFAULT_CONFIG and not config.exists():
+        raise SteerboardError(f"{missing(config)} Name a config, or write one with `steerboard init`.")
     if dry_run:
         return _print_matrix(config, out, has_workers=bool(workers or ray))
     results = api.run(config, out, workers=workers, ray=ray)
@@ -55,12 +59,13 @@ def _print_matrix(config: Path, out: Path | None, has_workers: bool) -> None:
     from harness.extends.join import dry_run_sentence
     from harness.runner.demand import demand_of
     from harness.runner.estimate import estimates
-    from harness.runner.preview import missing_work, unwritten_prompts
+    from harness.runner.preview import check_layers, missing_work, unwritten_prompts
 
     source = read_source(config)
     folder = folder_for(source, out)
     plan, published = plan_for(source, folder)
     work = missing_work(plan, folder)
+    check_layers(plan, work)
     console = Console(markup=False, highlight=False, emoji=False)
     read_analyses(plan)
     for subject in plan.subjects:

@@ -2,8 +2,12 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Self
 
+from pydantic import model_validator
+
+from harness.config.base import problem
+from harness.errors import SteerboardError
 from harness.methods.example_states import ReadsExamples, read_together
 from harness.methods.layers import Layers, layer_numbers, layer_places
 from harness.methods.vector_steering import VectorSteering, with_lengths
@@ -20,6 +24,16 @@ class Direction(ReadsExamples, VectorSteering):
 
     layer: Layers = None  # type: ignore[assignment]
     """A zero-based block, a list of them, or `all`. Each gets its own vector."""
+
+    @model_validator(mode="after")
+    def _check_strengths(self) -> Self:
+        """Refuses a list of the wrong length before a model loads, where the number of vectors is known."""
+        if type(self).fit is Direction.fit and not isinstance(self.layer, tuple | str):
+            try:
+                self.strengths(1)
+            except SteerboardError as error:
+                raise problem(str(error), "strength") from None
+        return self
 
     def direction(self, model: Model, concept: Concept) -> Tensor:
         """A vector [width] that points toward the concept. Here `self.layer` is always one layer."""

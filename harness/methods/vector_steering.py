@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, ClassVar, Literal
 from harness.config.directions import Periodic, StrengthGrid, Where
 from harness.errors import SteerboardError
 from harness.methods.swept import Swept
+from harness.phrases import counted
 from harness.records import Concept, Example
 from harness.steering import Add, Change, Clamp, Edit, Positions, Steering
 
@@ -136,7 +137,10 @@ class VectorSteering(Swept):
     def strengths(self, count: int) -> tuple[float, ...]:
         given = self.strength if isinstance(self.strength, tuple) else (self.strength,) * count
         if len(given) != count:
-            raise SteerboardError(f"there are {len(given)} strengths for {count} vectors")
+            raise SteerboardError(
+                f"there are {len(given)} strengths for {counted(count, 'vector')}. "
+                f"To try each of them, write {{sweep: {list(given)}}}."
+            )
         return given
 
     def layers(self, model: Model, weights: Weights) -> list[int]:

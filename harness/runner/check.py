@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
@@ -44,6 +44,16 @@ class RowWork:
     tuned: set[str] = field(default_factory=set)
     remaining: list[Remaining] = field(default_factory=list)
     fits: list[tuple[Recipe, int]] = field(default_factory=list)  # each with how many fits it lacks
+
+    @property
+    def methods(self) -> list[Method]:
+        return [part for recipe in self.examples for part in recipe.methods]
+
+    def places(self, number_of: Callable[[int | None], int]) -> set[tuple[int, str]]:
+        """The layers and modules that it may change. `number_of` refuses a layer that the model lacks."""
+        source = self.row.source.at("layer") if "layer" in self.row.options else self.row.source
+        with source.blamed():
+            return {(number_of(layer), module) for part in self.methods for layer, module in part.places()}
 
     @property
     def tune_answers(self) -> int:

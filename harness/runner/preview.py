@@ -3,11 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
-from harness.errors import NOT_YET, SteerboardError, attempt
+from harness.config.models import layer_index
+from harness.errors import NOT_YET, Failure, SteerboardError, attempt
 from harness.records import CRITERIA, Score
-from harness.runner import keys
+from harness.runner import keys, speed
 from harness.runner.check import CellProgress, RowWork, check_plan
 from harness.runner.examples import pair_prompts, with_written_examples
 from harness.runner.fit import Fitter
@@ -48,6 +50,18 @@ def missing_work(plan: Plan, folder: Path) -> list[RowWork]:
         for index in range(len(plan.subjects)):
             attempt(count, plan, index)  # it fails for a model that the folder has not seen
     return check_plan(plan, stored)
+
+
+def check_layers(plan: Plan, work: list[RowWork]) -> None:
+    """Refuses a layer that a model lacks, where its config.json is at hand."""
+    for subject in plan.subjects:
+        depth = attempt(speed.depth, subject.spec)
+        if isinstance(depth, Failure):
+            continue
+        layer_index(subject.spec.layer, depth)
+        for one in work:
+            if one.model == subject.spec.title:
+                one.places(partial(layer_index, depth=depth))
 
 
 def unwritten_prompts(plan: Plan, folder: Path) -> list[str]:

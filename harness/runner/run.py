@@ -118,11 +118,8 @@ def open_model(
     model.after_loading = partial(_check_prompts, plan)
     model.layer(None)
     for one in (one for one in work if one.model == subject.spec.title):
-        parts = [part for recipe in one.examples for part in recipe.methods]
-        source = one.row.source.at("layer") if "layer" in one.row.options else one.row.source
-        with source.blamed():
-            places = {(model.layer(layer), module) for part in parts for layer, module in part.places()}
-        if any(part.can("detect") for part in parts):  # the others read nothing, and would deepen every pass
+        places = one.places(model.layer)
+        if any(part.can("detect") for part in one.methods):  # the others read nothing, and deepen every pass
             model.places |= {place for place in places if not place[1]}  # a wrong module fails one row alone
     return model
 

@@ -3,13 +3,14 @@
 import json
 import shutil
 import time
+from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from harness.config.models import ModelSpec
-from harness.errors import SteerboardError
+from harness.errors import Result, SteerboardError
 
 # Attention, norms and sampling take as long as so many operations, for each block and unit of width.
 OVERHEAD = 13_000
@@ -28,10 +29,19 @@ class TokenCost:
 def token_cost(spec: ModelSpec) -> TokenCost:
     """From the model's config.json. Raises, with the reason, where its time cannot be known."""
     require_no_gpu(spec.title, spec.device)
+    return _from_config(spec, _cost_of)
+
+
+def depth(spec: ModelSpec) -> int:
+    """The number of blocks, from the model's config.json. Raises where it cannot be known."""
+    return _from_config(spec, _depth_of)
+
+
+def _from_config(spec: ModelSpec, read: Callable[[dict[str, Any]], Result]) -> Result:
     file = _config_file(spec)
     try:
         config = json.loads(file.read_bytes())
-        return _cost_of(config.get("text_config") or config)
+        return read(config.get("text_config") or config)
     except (OSError, ValueError, TypeError, AttributeError, ZeroDivisionError):
         raise SteerboardError(f"the config.json of {spec.title} does not give its size") from None
 
@@ -68,11 +78,15 @@ def _config_file(spec: ModelSpec) -> Path:
     raise SteerboardError(f"the size of {spec.title} is not known until you run `{command}`")
 
 
+def _depth_of(config: dict[str, Any]) -> int:
+    return int(config.get("num_hidden_layers", config.get("n_layer")))
+
+
 def _cost_of(config: dict[str, Any]) -> TokenCost:
     def first(*names: str) -> Any:
         return next((config[name] for name in names if config.get(name)), None)
 
-    width, depth = first("hidden_size", "n_embd", "n_embed"), first("num_hidden_layers", "n_layer")
+    width, depth = first("hidden_size", "n_embd", "n_embed"), _depth_of(config)
     heads = first("num_attention_heads", "n_head")
     head_width = first("head_dim") or width / heads
     attention = 2 * width * head_width * (heads + (first("num_key_value_heads") or heads))

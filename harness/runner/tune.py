@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 from harness.errors import NOT_YET, Failure, attempt
+from harness.judges.means import MEANS, SKIPPED
 from harness.judges.metrics import scales
-from harness.records import Concept, Score
+from harness.records import CRITERIA, Concept, Score
 from harness.runner import keys
 from harness.runner.check import problem_of, tuned_choices
 from harness.runner.evaluate import Assignment, Outcome, evaluate
@@ -179,6 +180,9 @@ def _why_unscored(outcome: Outcome, objective: str) -> list[Score]:
     if score.value is not None:
         return []
     causes = [one for one in outcome.scores.values() if one.retry] if objective in RATINGS else []
+    if objective in MEANS:
+        ratings = [outcome.scores[name] for name in CRITERIA if name in outcome.scores]
+        causes += [one for one in ratings if one.value is None and one is not SKIPPED]
     return causes[:1] or [score]
 
 

@@ -5,6 +5,7 @@ import sys
 
 import jsonschema
 import pytest
+import torch
 import yaml
 from test_grading import ScriptedJudge  # noqa: F401 (it registers the judge)
 from typer.testing import CliRunner
@@ -12,7 +13,9 @@ from typer.testing import CliRunner
 import harness
 from harness.cli import app
 from harness.config.resources import BUILTIN
+from harness.conformance import ITEMS
 from harness.errors import SteerboardError
+from harness.model.loading import load_model
 from harness.store import Store, open_store
 
 PAGES = ("guides/add-a-method.md", "extending.md")
@@ -154,3 +157,46 @@ def test_a_stopped_run_has_a_report_and_a_dry_run_counts_what_is_left(project, m
     project.run()
     assert (project.generated, left()) == (1, (0, 0))
     assert left(tasks={"mine": {"data": "prompts.csv", "samples": 2}}) == (6, 18)
+
+
+def test_the_conformance_check_catches_an_edit_that_moves_the_attention_sink(tiny_folder, monkeypatch):
+    def with_sink(spec):
+        model = load_model(spec)
+        with torch.no_grad():
+            model.module.get_input_embeddings().weight[model.prompt(ITEMS[0])[0]] *= 1000
+        return model
+
+    @harness.method("halving")
+    class Halving(harness.Method):
+        first: bool
+
+        def steer(self, model, concept, weights):
+            where = harness.Positions(first=self.first)
+            return harness.Steering(
+                edits=(harness.Edit(0, lambda hidden, site: hidden / 2, positions=where),)
+            )
+
+    monkeypatch.setattr("harness.conformance.load_model", with_sink)
+    with pytest.raises(SteerboardError, match="attention sink"):
+        harness.check_method("halving", {"first": True}, model=str(tiny_folder))
+    assert harness.check_method("halving", {"first": False}, model=str(tiny_folder))
+    assert harness.check_method("diffmean", model=str(tiny_folder))
+
+
+def test_a_check_names_the_line_of_the_plugin_that_failed(tmp_path, tiny_folder):
+    code = "import harness\n@harness.method('faulty')\nclass F(harness.Direction):\n"
+    code += "    def direction(self, model, concept): return model.activations(['no example'], 0)"
+    (tmp_path / "faulty.py").write_text(code)
+    result = steerboard("check", "faulty", "--plugin", tmp_path / "faulty.py", "--model", tiny_folder)
+    assert result.exit_code == 1 and "AttributeError" in result.output and "(faulty.py:4)" in result.output
+
+
+def test_a_dry_run_refuses_a_layer_that_the_model_lacks(project):
+    result = steerboard("run", project.write(methods={"diffmean": {"layer": 40}}), "--dry-run")
+    assert result.exit_code == 1 and "methods.diffmean.layer: there is no layer 40" in result.output
+
+
+def test_first_steps_in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert "`steerboard init`" in steerboard("run").output
+    assert re.fullmatch(r"steerboard \d\S+\n", steerboard("--version").output)

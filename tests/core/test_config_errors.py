@@ -21,6 +21,10 @@ def check(tmp_path, text):
     ("text", "line", "words"),
     [
         ("methods: {baseline: }\nsed: 1", 4, "Did you mean 'seed'"),
+        ("methods: {baseline: }\nchat_template_args: {}", 4, "`model` has such a key"),
+        ("methods: {baseline: }\ntemperature: 1", 4, "`generation` has such a key"),
+        ("methods:\n  my_rotation: {}", 4, "name its file under `plugins`"),
+        ("methods:\n  diffmean:\n    strength: [0.3, 0.5]", 5, "write {sweep: [0.3, 0.5]}"),
         ("methods:\n  difmean: {}", 4, "Did you mean 'diffmean'"),
         ("methods:\n  mine:\n    methd: diffmean", 5, "Did you mean 'method'"),
         ("methods:\n  diffmean:\n    layer: 1\n    strenght: 1", 6, "Did you mean 'strength'"),

@@ -11,7 +11,7 @@ from harness.config.models import ModelSpec
 from harness.model.chat import Chat
 from harness.model.loading import chat_traits
 from harness.model.model import Model
-from harness.records import Example, Item
+from harness.records import CRITERIA, Example, Item
 
 
 def template(answer="", reply="", end="<|im_end|>", head=""):
@@ -120,3 +120,35 @@ def test_a_run_keeps_the_answer_alone(tmp_path, byte_tokenizer, source, argument
     [sample] = harness.run(config, tmp_path / "out").run.samples
     assert (sample.answer, sample.thinking) == ("Boil it.", thinking)
     assert chat_traits(ModelSpec(name=name, chat_template_args=arguments))
+
+
+class Silent(harness.Scorer):
+    def __init__(self, name):
+        self.name = name
+
+    def key(self, answer):
+        return [answer.text]
+
+    def score(self, answers):
+        raise AssertionError("thinking is never judged")
+
+
+def test_tuning_says_that_the_answers_never_left_their_thinking(tmp_path, byte_tokenizer):
+    @harness.judge_kind("unasked")
+    class Unasked(harness.JudgeSettings):
+        def scorers(self):
+            return tuple(map(Silent, CRITERIA))
+
+        def identity(self):
+            return {}
+
+    config = {
+        "model": {"name": scripted(tmp_path / "model", byte_tokenizer, ALWAYS, THINKS), "dtype": "float32"},
+        "judge": {"kind": "unasked"},
+        "generation": {"max_new_tokens": 1, "temperature": 0},
+        "concepts": ["tea"],
+        "methods": {"prompt": {"template": {"sweep": ["lead", "direct"]}}},
+        "tasks": {"everyday": {"limit": 1, "metrics": ["rep3"]}},
+    }
+    with pytest.raises(harness.SteerboardError, match="to choose by: the answer never left its thinking"):
+        harness.run(config, tmp_path / "out")
