@@ -51,7 +51,7 @@ def attempt(work: Callable[..., Result], *arguments: Any) -> Result | Failure:
 def _blamed_frame(error: Exception) -> traceback.FrameSummary:
     """The last line of the user's own code that led to the error, or else the line that raised it."""
     frames = traceback.extract_tb(error.__traceback__)
-    libraries = [Path(__file__).parent, sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")]
+    libraries = [str(Path(__file__).parent), sysconfig.get_path("stdlib"), sysconfig.get_path("purelib")]
     for frame in reversed(frames):
         file = Path(frame.filename)
         if file.is_file() and not any(map(file.is_relative_to, libraries)):

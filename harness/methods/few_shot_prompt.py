@@ -17,7 +17,7 @@ class FewShotPrompt(Prompt):
     template: TemplateSource = Field("direct", validate_default=True)
     """The request that follows the examples, as for the method `prompt`."""
     place: Literal["system", "instruction", "after"] = "system"
-    """Where the examples and the request go, as for the method `prompt`."""
+    """Where the examples and the request go: `system`, `instruction` or `after`, as in `prompt`."""
     shots: PositiveInt = 4
     """How many examples go before the template: the first positive ones, or negative ones to suppress."""
 

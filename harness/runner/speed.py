@@ -79,7 +79,8 @@ def _config_file(spec: ModelSpec) -> Path:
 
 
 def _depth_of(config: dict[str, Any]) -> int:
-    return int(config.get("num_hidden_layers", config.get("n_layer")))
+    depth: Any = config.get("num_hidden_layers") or config.get("n_layer")
+    return int(depth)
 
 
 def _cost_of(config: dict[str, Any]) -> TokenCost:
