@@ -27,7 +27,8 @@ class _JoinedLayer(DynamicLayer):
     """Its keys and values, [rows, heads, tokens, size], are views of two longer tensors."""
 
     def __init__(self, layers: Sequence[Any], new_tokens: int) -> None:
-        vars(self).update(vars(layers[0]))
+        super().__init__()
+        self.lazy_initialization(layers[0].keys, layers[0].values)
         length = max(layer.get_seq_length() for layer in layers)
         self.buffers = [
             _stacked([layer.keys for layer in layers], length, new_tokens),
