@@ -75,7 +75,7 @@ class Stream:
             positions, ids = every[:, -1:], [row.answer[-1:] for row in self.rows]
         inputs: dict[str, Any] = {
             "input_ids": torch.tensor(ids, device=device),
-            "use_cache": use_cache,
+            "use_cache": use_cache and self.model.takes_cache,
             # Given a number, Gemma 4 would leave the other tokens out of its last blocks too.
             "logits_to_keep": torch.arange(len(ids[0]) - count, len(ids[0]), device=device),
         }
@@ -107,7 +107,10 @@ class BatchedModel:
         self.module, self.max_padded_length = shadow(module), max_padded_length
         self.blocks = find_blocks(self.module)
         self.can_join = False  # the caches of prompts that ran apart
-        self.takes_positions = "position_ids" in signature(type(module).forward).parameters
+        parameters = signature(type(module).forward).parameters
+        self.takes_positions = "position_ids" in parameters
+        # RWKV has a state in place of a cache, and with it mixes up the rows of a batch of single tokens.
+        self.takes_cache = "state" not in parameters
         self.max_tokens = CPU_TOKENS if module.device.type == "cpu" else ACCELERATOR_TOKENS
 
     def generate(

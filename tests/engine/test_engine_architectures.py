@@ -4,6 +4,7 @@ import pytest
 import torch
 from engine_reference import (
     ARCHITECTURES,
+    NO_GROUPS,
     answers,
     direction,
     greedy,
@@ -43,6 +44,12 @@ def test_answers_and_likelihoods_equal_the_stock_models(architecture, changes, n
         assert result.log_probabilities == pytest.approx(
             stock_log_probabilities(module, continuation), abs=2e-4
         )
+
+
+def test_rwkv_answers_a_batch_of_prompts_of_one_token():
+    module = small("rwkv", **NO_GROUPS)
+    requests = [Request((token,), greedy(4)) for token in (5, 6, 7)] + mixed_requests(greedy(4))[:8]
+    assert answers(open_backend(module, ()), requests) == [stock_answer(module, one) for one in requests]
 
 
 def test_a_long_row_does_not_change_the_rotary_frequencies_of_a_short_one():
