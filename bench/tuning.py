@@ -39,7 +39,7 @@ TUNERS = {
     "search": {"unit": "max_activation", "strength": {"search": FACTORS}},
     "staircase": {},
 }
-HELD_OUT = 30  # instructions of each concept on which the picks are compared
+HELD_OUT = 20  # instructions of each concept on which the picks are compared
 
 
 def config(case, tuner, evaluated):

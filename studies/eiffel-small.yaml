@@ -2,7 +2,7 @@
 model: HuggingFaceTB/SmolLM2-135M-Instruct
 judge: local
 generation: {max_new_tokens: 64, temperature: 1.0}
-tune: {limit: 30}
+tune: {limit: 30, metrics: [keyword, surprise, rep3]}
 
 concepts:
   - {name: the Eiffel Tower, keywords: [eiffel]}
@@ -49,7 +49,7 @@ methods:
   fond-cool: {method: prompt, template: fond, generation: *cool}
 
 tasks:
-  everyday: {}
+  everyday: {metrics: [keyword, rep3]}
 
 analyses:
   norms: {}
