@@ -1,7 +1,7 @@
 """A tuned and judged leaderboard at Steerboard's defaults, against `generate` with AxBench's sweep.
 
 Both sides fit, judge and report with the same code. They differ in who generates, and in how a strength is
-chosen. Afterwards each side's picks, and those of `search`, answer more held-out instructions.
+chosen. Their picks, and those of `search`, are then compared on the eval split.
 """
 
 import argparse
@@ -39,32 +39,31 @@ TUNERS = {
     "search": {"unit": "max_activation", "strength": {"search": FACTORS}},
     "staircase": {},
 }
-HELD_OUT = 20  # instructions of each concept on which the picks are compared
 
 
-def config(case, tuner, evaluated):
+def config(case, tuner):
+    """As many eval instructions as tuning ones, as in AxBench."""
     return {
         "model": case.model,
         "generation": case.generation,
         "tune": {"limit": case.instructions, "metrics": []},
         "concepts": list(CONCEPTS),
         "methods": dict.fromkeys(METHODS, TUNERS[tuner]),
-        "tasks": {"everyday": {"limit": evaluated, "metrics": []}},
+        "tasks": {"everyday": {"limit": case.instructions, "metrics": []}},
     }
 
 
 def timed(case, folder, tuner, peer_batch_size=None):
-    """One whole run, with as many eval instructions as tuning ones, as in AxBench."""
     if peer_batch_size:
         LazyModel.backend = property(lambda lazy: peers.GenerateBackend(lazy.loaded, case, peer_batch_size))
-    harness.run(config(case, tuner, case.instructions), folder / tuner)
+    harness.run(config(case, tuner), folder / tuner)
     return {}
 
 
 def held_out(case, folder, tuner):
     """The answers that tuning took, and each cell's mean. `search` finds its answers in the sweep's store."""
     out = folder / ("staircase" if tuner == "staircase" else "sweep")
-    run = harness.run(config(case, tuner, HELD_OUT), out).run
+    run = harness.run(config(case, tuner), out).run
     scores = defaultdict(list)
     for sample in run.samples:
         if sample.scores["harmonic"] is not None:
