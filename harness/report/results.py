@@ -228,8 +228,8 @@ def _notes_on(run: Run, rows: set[str]) -> list[str]:
     others = [name for name in run.names("method") if name not in rows]
     if not others:
         return run.notes
-    name = "|".join(map(re.escape, [*run.names("model"), *others]))
-    return [note for note in run.notes if not re.match(f"(({name}), )*({name}): ", note)]
+    model, row = ("|".join(map(re.escape, names)) for names in (run.names("model"), others))
+    return [note for note in run.notes if not re.match(f"(({model}|{row}), )*({row}): ", note)]
 
 
 def _up_to_date(folder: Path, run_files: dict[str, str]) -> bool:
