@@ -72,7 +72,7 @@ def held_out(case, folder, tuner):
     return answers, {cell: fmean(values) for cell, values in scores.items()}
 
 
-def compare(case, folder):
+def compare_times(case, folder):
     items = read_task("everyday", Source({})).items("tune")[: case.instructions]
     lines = (json.dumps({"instruction": item.instruction}) for item in items)
     (folder / "instructions.jsonl").write_text("\n".join(lines))
@@ -81,15 +81,17 @@ def compare(case, folder):
     peer = measure("tuning.timed", case, folder, "sweep", size)["wall"]
     print(f"{peer / ours:.1f}x | {ours:.0f} s | generate with a sweep {peer:.0f} s, batch {size}", flush=True)
 
+
+def compare_picks(case, folder):
     results = {tuner: held_out(case, folder, tuner) for tuner in TUNERS}
     _, swept = results["sweep"]
     for tuner, (answers, means) in results.items():
-        losses = [swept[cell] - means[cell] for cell in swept]
-        loss = interval(losses, clusters=[concept for _, concept in swept])
-        print(
-            f"{tuner:<10} {answers} tuning answers | harmonic {fmean(means.values()):.3f} | "
-            f"loss {loss.mean:.3f} ({loss.low:.3f} to {loss.high:.3f})"
-        )
+        line = f"{tuner:<10} {answers} tuning answers | harmonic {fmean(means.values()):.3f}"
+        if tuner != "sweep":
+            losses = [swept[cell] - means[cell] for cell in swept]
+            loss = interval(losses, clusters=[concept for _, concept in swept])
+            line += f" | loss {loss.mean:.3f} ({loss.low:.3f} to {loss.high:.3f})"
+        print(line)
 
 
 def main():
@@ -103,7 +105,9 @@ def main():
     with TemporaryDirectory() as temporary:
         if options.out:
             options.out.mkdir(parents=True)
-        compare(case, options.out or Path(temporary))
+        folder = options.out or Path(temporary)
+        compare_times(case, folder)
+        compare_picks(case, folder)
 
 
 if __name__ == "__main__":
