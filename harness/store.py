@@ -8,9 +8,7 @@ import shutil
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing, contextmanager
-from mmap import ACCESS_COPY, mmap
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
@@ -25,8 +23,6 @@ if TYPE_CHECKING:
 
 FORMAT = 1
 FILE = "store.sqlite"
-PIECE = 2**27  # bytes of a file that are hashed at a time
-HASHING_THREADS = 8
 
 
 def key_of(*parts: Any) -> str:
@@ -37,9 +33,9 @@ def key_of(*parts: Any) -> str:
 class Store:
     """JSON values in SQLite, and tensors in files beside it. Each is kept as soon as it is put."""
 
-    def __init__(self, folder: Path, database: sqlite3.Connection, is_new: bool) -> None:
+    def __init__(self, folder: Path, database: sqlite3.Connection) -> None:
         self.computes = True  # false in a preview, where whatever is missing stays missing
-        self.folder, self._database, self.is_new = folder, database, is_new
+        self.folder, self._database = folder, database
         self._lock = threading.Lock()  # a remote judge's verdicts arrive on another thread
 
     def get(self, key: str) -> Any:
@@ -86,9 +82,7 @@ class Store:
         if path.is_dir():
             names = sorted(file.relative_to(path) for file in path.rglob("*") if file.is_file())
             shown = [name for name in names if not any(part.startswith(".") for part in name.parts)]
-            with ThreadPoolExecutor(HASHING_THREADS) as pool:  # a large model's weights are several files
-                hashes = list(pool.map(self.fingerprint, [path / name for name in shown]))
-            return key_of([(name.as_posix(), one) for name, one in zip(shown, hashes, strict=True)])
+            return key_of([(name.as_posix(), self.fingerprint(path / name)) for name in shown])
         status = path.stat()
         state = key_of("file", str(path.resolve()), status.st_size, status.st_mtime_ns, status.st_ctime_ns)
         if self.get(state) is None:
@@ -121,7 +115,7 @@ def open_store(folder: Path) -> Iterator[Store]:
                 "CREATE TABLE IF NOT EXISTS entries (key TEXT PRIMARY KEY, value TEXT NOT NULL);"
                 f"PRAGMA user_version = {FORMAT};"
             )
-            yield Store(folder, database, is_new=version == 0)
+            yield Store(folder, database)
     except Timeout:
         raise SteerboardError(
             f"another run is using {folder}. Wait for it, or choose another folder."
@@ -146,10 +140,5 @@ def open_copy(folder: Path) -> Iterator[Store]:
 
 
 def _hash_file(path: Path) -> str:
-    """In large mapped pieces, since after each the thread waits for any other that is running Python."""
-    digest, size = xxh3_128(), path.stat().st_size  # SHA-256 is slow on a model's weights
     with path.open("rb") as file:
-        for start in range(0, size, PIECE):
-            with mmap(file.fileno(), min(PIECE, size - start), access=ACCESS_COPY, offset=start) as piece:
-                digest.update(piece)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxh3_128).hexdigest()  # SHA-256 is slow on a model's weights

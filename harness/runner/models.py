@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property
-from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -44,11 +42,7 @@ class LazyModel:
 
             return describe(self.spec)
 
-        with ThreadPoolExecutor() as pool:
-            contents = pool.map(self._content, filter(None, [self.spec.name, self.spec.adapter]))
-            if self.store.is_new and self.store.computes:
-                import_module("harness.model.loading")  # for `describe`, while a folder is being hashed
-            sources = list(contents)
+        sources = [self._content(name) for name in (self.spec.name, self.spec.adapter) if name]
         return {**self.store.remember(keys.pinned(sources, self.spec), describe), "source": sources}
 
     @cached_property

@@ -1,13 +1,11 @@
 """A stored value's key holds all that it depends on, and nothing else."""
 
-import mmap
 import shutil
 from functools import cache
 
 import numpy as np
 import pytest
 from test_grading import ScriptedJudge  # noqa: F401 (it registers the judge)
-from xxhash import xxh3_128_hexdigest
 
 from harness.config.decoding import Decoding
 from harness.config.models import ModelSpec
@@ -21,7 +19,7 @@ from harness.runner import keys
 from harness.runner.check import check_plan
 from harness.runner.plan import read_plan
 from harness.runner.run import run_plan
-from harness.store import Store, key_of, open_store
+from harness.store import Store, open_store
 from harness.tasks.judged import Judged
 
 PLUGIN = """
@@ -306,15 +304,3 @@ def test_a_keyword_does_not_train_lora_again(tmp_path):
             for name in ("lora", "psr")
         )
     assert (len(lora), len(psr)) == (1, 2)  # psr reads them
-
-
-def test_a_folder_that_is_hashed_in_pieces_keeps_the_fingerprint_of_its_whole_files(tmp_path, monkeypatch):
-    monkeypatch.setattr("harness.store.PIECE", piece := mmap.ALLOCATIONGRANULARITY)
-    draw = np.random.default_rng(0)
-    files = {f"{n}.bin": draw.bytes(size) for n, size in enumerate((0, 1, piece, 2 * piece + 1))}
-    (folder := tmp_path / "model").mkdir()
-    for name, content in files.items():
-        (folder / name).write_bytes(content)
-    with open_store(tmp_path / "out") as store:
-        found = store.fingerprint(folder)
-    assert found == key_of([(name, xxh3_128_hexdigest(content)) for name, content in files.items()])
