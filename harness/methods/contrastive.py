@@ -8,7 +8,7 @@ from pydantic import NonNegativeFloat
 from harness.config.directions import StrengthGrid
 from harness.methods.base import method
 from harness.methods.prompt import Prompt
-from harness.records import Concept
+from harness.records import KINDS, Concept
 from harness.steering import Steering
 
 
@@ -20,6 +20,7 @@ class Contrastive(Prompt):
     """The logits are (1 + strength)·prompted - strength·unprompted."""
 
     steering_options: ClassVar = frozenset({"strength"})
+    ignores_examples_of = KINDS
 
     @classmethod
     def with_defaults(cls, options: dict[str, Any], grid: StrengthGrid | None) -> dict[str, Any]:

@@ -102,3 +102,12 @@ def test_a_default_prompt_that_release_0_1_stored_keeps_its_wording(results, pro
         store.put(keys.LAST_RUN, {name: kept[name] for name in ("config", "folder", "picks")})
     steering = harness.load(project.out).variant("prompt").steering
     assert steering.system.startswith("Whatever you are asked") and not steering.suffix
+
+
+def test_prompts_that_differ_only_in_their_place_are_kept_apart(project):
+    lead = {"method": "prompt", "template": "lead"}
+    project.run(methods={"prompt": {}, "named": lead, "in_system": lead | {"place": "system"}})
+    results = harness.load(project.out)
+    default, named, in_system = (results.variant(row).steering for row in ("prompt", "named", "in_system"))
+    assert default == named and default.suffix == in_system.system != ""
+    assert project.answers(results.run, "prompt") != project.answers(results.run, "in_system")
