@@ -6,7 +6,7 @@
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: float32, layer: 14}
 judge: local
 writer: {model: {name: HuggingFaceTB/SmolLM2-1.7B-Instruct, dtype: float32}}
-concepts: {axbench: ../../shared/data/axbench-concept10, limit: 4, max_words: 32}
+concepts: {axbench: ../../shared/data/axbench-concept10, limit: 8, max_words: 32}
 tune: {metrics: []}
 
 methods:

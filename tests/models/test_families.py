@@ -163,7 +163,7 @@ def test_a_prompt_a_vector_an_sae_and_lora(tmp_path, byte_tokenizer, family):
     def adding(unit):
         return {block: lambda _, __, hidden: hidden + STRENGTH * model.norms[layer] * unit}
 
-    check(fitted("prompt")[0], {})
+    check(fitted("prompt", template="steer")[0], {})
     check(fitted("diffmean", strength=STRENGTH)[0], adding(stock_diffmean(stock, model, block)))
     steering, weights = fitted("sae_auroc", sae=save_sae(tmp_path, layer=layer), strength=STRENGTH)
     check(steering, adding(normalize(random_sae(layer)[1])[weights["features"][0]]))
