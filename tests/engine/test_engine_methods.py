@@ -23,7 +23,7 @@ def results(tmp_path_factory):
     (folder / "budget.py").write_text(re.search(r"```python\n(.*?)```", GUIDE.read_text(), re.DOTALL)[1])
     (folder / "asked.txt").write_text("\n".join(ASKED))
     config = {
-        "model": str(save_tiny(folder / "model")),
+        "model": {"name": str(save_tiny(folder / "model")), "dtype": "float32"},  # bfloat16 breaks ties
         "judge": "none",
         "plugins": [str(folder / "budget.py")],
         "concepts": ["owls"],
