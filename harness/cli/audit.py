@@ -18,7 +18,7 @@ def sheet(
     task: Tasks = None,
     force: Force = False,
 ) -> None:
-    """Write a blind sheet of a run's answers to label, and the rubric for the rater."""
+    """Write a blind sheet of answers to label, and its rubric."""
     import shlex
 
     from harness.escaping import one_line
@@ -44,7 +44,7 @@ def audit(
     out: Annotated[Path, Option(help="The results folder to write. It may be DIR itself.")],
     by: By = None,
 ) -> None:
-    """Write a results folder that holds a run together with its labels, to keep or to publish."""
+    """Join a run and its labels in one results folder."""
     from harness.escaping import one_line
     from harness.progress import say
     from harness.report.files import RUN

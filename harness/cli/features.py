@@ -35,7 +35,7 @@ def features(
     source: Annotated[list[str] | None, typer.Option(help="Only this Neuronpedia source.")] = None,
     url: Annotated[str, typer.Option(help="Neuronpedia's address.")] = NEURONPEDIA,
 ) -> None:
-    """Rank an SAE's features on a concept, with each one's strongest texts and promoted tokens."""
+    """Rank an SAE's features on a concept. Each is shown with its strongest texts and promoted tokens."""
     from harness.config import templates
     from harness.config.source import Source
     from harness.judges import load_writer

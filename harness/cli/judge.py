@@ -38,7 +38,7 @@ def check(
         "results/judges"
     ),
 ) -> None:
-    """Compare a judge with labels or with another judge: kappa, confusion and the worst disagreements."""
+    """Compare a judge with labels or another judge. It shows kappa, confusion and the worst cases."""
     from harness.judges.checking import compare, read_labelled
     from harness.judges.display import show
     from harness.runner.score import Grader
@@ -65,7 +65,7 @@ def check(
 
 @app.command()
 def calibrate(file: Answers, name: JudgeName) -> None:
-    """Fit an in-process judge's cuts to labels, and print them for its YAML. Check them on other answers."""
+    """Fit an in-process judge's cuts to labels. Put them in its YAML, and check them on other answers."""
     from harness.judges.agreement import best_cuts
     from harness.judges.chat_model import DigitScorer, expected
     from harness.judges.checking import read_labelled

@@ -8,7 +8,7 @@ SETTINGS = {"allow_extra_args": True, "ignore_unknown_options": True, "help_opti
 
 
 def lm_eval(context: typer.Context) -> None:
-    """Run lm-eval's own command, with Steerboard's methods as models and its tasks as tasks."""
+    """Run lm-eval, with Steerboard's methods and tasks added."""
     from harness.interop.lm_eval.tasks import task_folder  # isort: skip (it explains a missing extra)
     from lm_eval._cli import HarnessCLI
     from lm_eval.utils import setup_logging

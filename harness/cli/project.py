@@ -14,7 +14,7 @@ STARTER = Path(__file__).resolve().parents[1] / "starter"
 
 
 def init(folder: Annotated[Path, typer.Argument()] = Path()) -> None:
-    """Write a starter project: a method of your own, a small matrix, and a config for the leaderboard."""
+    """Write a starter project. It has a method, a small matrix, and a config for the leaderboard."""
     files = sorted(file for file in STARTER.iterdir() if file.is_file())
     schema_file = folder / "steerboard.schema.json"
     if taken := [path for path in (*(folder / file.name for file in files), schema_file) if path.exists()]:
@@ -32,7 +32,7 @@ def list_(
     name: Annotated[str | None, typer.Argument(help="Show this entry's options in full.")] = None,
     plugin: Plugins = None,
 ) -> None:
-    """Show the registered methods, tuners, tasks, judges, metrics, analyses and config blocks."""
+    """Show what a config can name, such as methods and tasks."""
     from harness.catalog import entries
     from harness.errors import did_you_mean
 
@@ -62,7 +62,7 @@ def check(
     model: Annotated[str, typer.Option()] = "HuggingFaceTB/SmolLM2-135M-Instruct",
     plugin: Plugins = None,
 ) -> None:
-    """Test that a method keeps the rules that caching and batching rely on."""
+    """Test a method against the rules of caching and batching."""
     from harness.conformance import check_method
     from harness.errors import attempt, or_raise
 

@@ -53,7 +53,7 @@ def report(
     ] = False,
     force: Force = False,
 ) -> None:
-    """Print every table of stored results, and write the tables, figures and page as files."""
+    """Print every table of a run. It also writes the tables, figures and page as files."""
     from harness.escaping import one_line
     from harness.progress import say
     from harness.report.files import RUN
@@ -91,7 +91,7 @@ def plan(
     ] = None,
     force: Force = False,
 ) -> None:
-    """Say how many more instructions or concepts would separate tied methods."""
+    """Say how much more data would separate tied methods."""
     from rich.console import Console
 
     from harness.report.results import load

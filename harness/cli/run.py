@@ -20,7 +20,7 @@ def run(
         str | None, typer.Option(metavar="ADDRESS", help="The Ray cluster to put them on.")
     ] = None,
 ) -> None:
-    """Run or resume a matrix, print its leaderboard and write the reports."""
+    """Run or resume a matrix. It prints the leaderboard, and writes the reports."""
     from harness import api
     from harness.config.resources import missing
     from harness.errors import SteerboardError
