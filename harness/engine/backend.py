@@ -7,8 +7,9 @@ from functools import partial
 from typing import Any, Literal, TypeVar
 
 from harness.engine.batched import BatchedModel
+from harness.engine.compiled import can_compile, compiled_model
 from harness.engine.likelihood import likelihoods
-from harness.engine.linear import PackedWeights, packs_for_fbgemm, use_onednn
+from harness.engine.linear import PackedWeights, packing_helps_prompts, use_onednn
 from harness.engine.low_rank import as_edits
 from harness.engine.packed import PackedModel
 from harness.engine.probe import Fit, can_join_caches, max_padded_length, probe
@@ -31,6 +32,7 @@ Preference = Literal["auto", "nnsight"]
 Result = TypeVar("Result", Completion, Likelihood)
 PACKING_TOKENS = 128  # packing the weights takes as long as it saves on about so many new tokens
 PACKING_SCORED_TOKENS = 4096  # or on so many given ones
+COMPILING_TOKENS, COMPILING_SCORED_TOKENS = 8192, 32768  # a shorter job never waits for the compiler
 
 
 class LocalBackend:
@@ -40,6 +42,7 @@ class LocalBackend:
         self.module, self.stop_tokens, self.prefer = module, frozenset(stop_tokens), prefer
         self._probes: dict[object, Any] = {}
         self._weights = PackedWeights()
+        self._may_compile = True
 
     def generate(self, requests: Iterable[Request], on_token: OnToken | None = None) -> Iterator[Completion]:
         rows = [Row(index, request) for index, request in enumerate(requests)]
@@ -99,23 +102,34 @@ class LocalBackend:
 
     def _generate(self, on_token: OnToken | None, rows: list[Row[Request]]) -> Iterator[Completion]:
         for path, own in self._by_path(rows).items():
-            worth_packing = sum(row.job.decoding.max_new_tokens for row in own) >= PACKING_TOKENS
-            weights = self._weights if worth_packing else None
+            tokens = sum(row.job.decoding.max_new_tokens for row in own)
+            weights = self._weights if tokens >= PACKING_TOKENS else None
             if path != "fast":
                 yield from self._stock(path, weights).generate(own, self.stop_tokens, on_token)
                 continue
             fit = self._fit()
             assert isinstance(fit, Fit)
-            yield from Scheduler(PackedModel(self.module, weights), fit, own).run(self.stop_tokens, on_token)
+            compiled = self._compiled() if tokens >= COMPILING_TOKENS else None
+            model = compiled or PackedModel(self.module, weights)
+            yield from Scheduler(model, fit, own, model is compiled).run(self.stop_tokens, on_token)
 
     def _likelihoods(self, rows: list[Row[Continuation]]) -> Iterator[Likelihood]:
         for path, own in self._by_path(rows).items():
             if path == "fast":
-                is_long = sum(len(row.job.tokens) for row in own) >= PACKING_SCORED_TOKENS
-                weights = self._weights if is_long and packs_for_fbgemm(self.module) else None
-                yield from likelihoods(PackedModel(self.module, weights), own)
+                tokens = sum(len(row.job.tokens) for row in own)
+                packs = tokens >= PACKING_SCORED_TOKENS and packing_helps_prompts(self.module)
+                compiled = self._compiled() if tokens >= COMPILING_SCORED_TOKENS else None
+                model = compiled or PackedModel(self.module, self._weights if packs else None)
+                yield from likelihoods(model, own)
             else:
                 yield from self._stock(path).likelihoods(own)
+
+    def _compiled(self) -> PackedModel | None:
+        if not (self._may_compile and can_compile(self.module)):
+            return None
+        model = compiled_model(self.module, self._weights)
+        self._may_compile = model is not None  # a failure takes seconds, so it is not repeated
+        return model
 
     def _by_path(self, rows: list[Row[Job]]) -> dict[str, list[Row[Job]]]:
         fit = None if all(map(self._needs_nnsight, rows)) else self._fit()

@@ -61,6 +61,8 @@ class Decode:
         return self._edit(place, hidden)
 
     def _edit(self, place: Place, hidden: Tensor) -> Tensor:
+        if place not in self.editor.places:
+            return hidden
         rows = np.argsort(self.slots) if self.model.is_in_mixer(place) else np.arange(len(self.rows))
         return self.editor.apply(place, rows, self.positions[rows], hidden)
 

@@ -27,9 +27,19 @@ def use_onednn(shadow: Any) -> None:
         layer.forward = partial(_linear, layer.weight, layer.bias)
 
 
-def packs_for_fbgemm(module: Any) -> bool:
-    """Only then does packing also speed up a pass over many tokens."""
-    return any(_suits_fbgemm(layer.weight[:1]) for layer in filter(_suits, module.modules()))
+def onednn_weight(layer: Any) -> Tensor:
+    """What a layer that runs on oneDNN multiplies by, packed or not."""
+    return layer.forward.args[0]
+
+
+def has_bfloat16() -> bool:
+    return torch.backends.mkldnn.is_available() and torch.ops.mkldnn._is_mkldnn_bf16_supported()
+
+
+def packing_helps_prompts(module: Any) -> bool:
+    """Whether it also speeds up a pass over many tokens, which in float32 only FBGEMM does."""
+    weights = (layer.weight for layer in filter(_suits, module.modules()))
+    return any(weight.dtype == torch.bfloat16 or _suits_fbgemm(weight[:1]) for weight in weights)
 
 
 class PackedWeights:
@@ -63,9 +73,7 @@ def _suits(part: nn.Module) -> bool:
     if not (part.weight.is_cpu and torch.backends.mkldnn.is_available()):
         return False
     dtype = part.weight.dtype
-    return dtype == torch.float32 or (
-        dtype == torch.bfloat16 and torch.ops.mkldnn._is_mkldnn_bf16_supported()
-    )
+    return dtype == torch.float32 or (dtype == torch.bfloat16 and has_bfloat16())
 
 
 def _packed_bytes(weight: Tensor) -> int:

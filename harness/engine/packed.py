@@ -70,8 +70,9 @@ class PackedModel:
         self._pass: Pass | None = None
         self._hidden = torch.empty(0)
         self._form: Any = None  # of a block's output: a tensor or a tuple
+        self.forwards = [block.forward for block in self.blocks]  # the stock ones, or what stands in for them
         for layer, block in enumerate(self.blocks):
-            block.forward = partial(self._forward_block, layer, block.forward)
+            block.forward = partial(self._forward_block, layer)
         for layer, name in self.mixers.items():
             mixer = self.blocks[layer].get_submodule(name)
             step_in_place(mixer)
@@ -127,7 +128,7 @@ class PackedModel:
         assert self._pass
         return self._pass.mix(layer, stock, hidden_states[0])[None]
 
-    def _forward_block(self, layer: int, stock: Any, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
+    def _forward_block(self, layer: int, hidden: Tensor, *args: Any, **kwargs: Any) -> Any:
         if self._pass is None:
             return map_hidden(self._form, lambda _: self._hidden[None])
         per_token = self._per_token
@@ -140,7 +141,7 @@ class PackedModel:
                 )
             previous = attending.set(attend)
             try:
-                output = stock(states[None], *rest, **named)
+                output = self.forwards[layer](states[None], *rest, **named)
             finally:
                 attending.reset(previous)
             self._form = map_hidden(output, lambda _: self._hidden)

@@ -9,7 +9,9 @@ import torch
 from torch import Tensor
 
 from harness.engine.cache import most_pages
+from harness.engine.compiled.decode import CompiledDecode
 from harness.engine.cuda import open_decode
+from harness.engine.decode import Decode
 from harness.engine.memory import free_bytes
 from harness.engine.packed import PackedModel, take
 from harness.engine.prefill import PREFILL_TOKENS, Prefill
@@ -26,8 +28,10 @@ CPU_ROWS, ACCELERATOR_ROWS = 256, 1024  # at most, in a batch
 class Scheduler:
     """A row with a contrast joins, steps and leaves together with its twin, which follows it."""
 
-    def __init__(self, model: PackedModel, fit: Fit, rows: Iterable[Row[Request]]) -> None:
-        self.model = model
+    def __init__(
+        self, model: PackedModel, fit: Fit, rows: Iterable[Row[Request]], is_compiled: bool = False
+    ) -> None:
+        self.model, self.is_compiled = model, is_compiled
         room = MEMORY_SHARE * free_bytes(model.device)
         max_rows = CPU_ROWS if model.device.type == "cpu" else ACCELERATOR_ROWS
         if fit.row_bytes:
@@ -51,7 +55,10 @@ class Scheduler:
         pages = max(needs[0], min(sum(needs), self.max_pages))
         has_twins = any(row.twins for row in order)  # the last row to join may bring one
         slots = min(max_rows + has_twins, len(with_twins(order)))
-        self.decode = open_decode(self.model, pages, slots, needs[0])
+        if self.is_compiled:
+            self.decode: Decode = CompiledDecode(self.model, pages, slots)
+        else:
+            self.decode = open_decode(self.model, pages, slots, needs[0])
         self.cache = self.decode.cache
         self.ahead: tuple[list[Row[Request]], Tensor] | None = None  # the rows and states of a queued step
         self.is_spoilt = False  # a step broke off, after it had updated some memories and states
