@@ -23,9 +23,9 @@ def init(folder: Annotated[Path, typer.Argument()] = Path()) -> None:
     for file in files:
         shutil.copyfile(file, folder / file.name)
     schema_file.write_text(_schema([str(folder / "my_method.py")]), encoding="utf-8")
-    print(f"Wrote {', '.join(file.name for file in (*files, schema_file))}.")
-    print(f"Next: steerboard run{'' if folder == Path() else f' {folder}/benchmarks.yaml'}")
-    print(f"To rank your method among the published ones: steerboard run {folder / 'compare.yaml'}")
+    print(f"Wrote {', '.join(str(folder / file.name) for file in (*files, schema_file))}.")
+    print(f"Next{'' if folder == Path() else f', in {folder}'}: steerboard run")
+    print("To rank your method among the published ones: steerboard run compare.yaml")
 
 
 def list_(
