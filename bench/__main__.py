@@ -17,6 +17,7 @@ from harness.tasks.reading import read_task
 
 LOCAL_DATA = Path(__file__).resolve().parents[2] / "shared" / "data" / "alpaca_eval.json"
 SMALL_BATCH = 32  # so few rows are best run at once
+LOADING_SECONDS = 5  # kernels that were compiled before load well within this
 
 
 def rate(result, clock="seconds"):
@@ -123,6 +124,8 @@ def main():
             file.with_name("config.yaml").write_text(json.dumps(case.config(file)))
             others = {"surprise": surprise, "sweep": sweep, "startup": startup}
             compare = others.get(name, partial(generation, **peers))
+            if (seconds := measure("ours.compiling", case, file.parent)["seconds"]) > LOADING_SECONDS:
+                print(f"{name:<10} compiled in {seconds:.0f} s, which is not counted below", flush=True)
             compare(name, case, file.parent)
 
 

@@ -6,10 +6,22 @@ from time import perf_counter
 import torch
 
 from bench import workload
-from harness.engine.backend import open_backend
+from harness.engine.backend import COMPILING_TOKENS, open_backend
+from harness.engine.compiled import can_compile, compiled_model
 from harness.engine.linear import PackedWeights, use_onednn
 from harness.engine.request import Continuation
 from harness.engine.shadow import shadow
+
+
+def compiling(case, folder):
+    """Compiles what the case needs, as a machine's first long job on this model would."""
+    if case.instructions * case.strengths * case.new_tokens < COMPILING_TOKENS or torch.cuda.is_available():
+        return {"seconds": 0}
+    module = workload.load(case).module
+    start = perf_counter()
+    if can_compile(module) and open_backend(module, ()).route().name == "fast":
+        compiled_model(module, PackedWeights())
+    return {"seconds": perf_counter() - start}
 
 
 def surprise(case, folder):
