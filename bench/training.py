@@ -61,7 +61,7 @@ def difference(weights, expected):
 
 
 def compare(model, name, arguments):
-    given = {"answers": "examples"} if name == "psr" else {}
+    given = {"answers": "examples", "loss": "states"} if name == "psr" else {}
     steps = round(arguments.step_share * method.find(name)().steps)
     options = method.find(name)(steps=steps, max_examples=arguments.max_examples, **given)
     concepts = load_concepts(Source(NAMES))

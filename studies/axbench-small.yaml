@@ -3,9 +3,9 @@
 # It reads two public data sets from ../../shared/data. Put them there, or change the two paths:
 #   axbench-concept10/  the folder axbench/concept10/prod_2b_l20_v1 of github.com/stanfordnlp/axbench
 #   alpaca_eval.json    from huggingface.co/datasets/tatsu-lab/alpaca_eval; without `data` it is downloaded
-model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: float32, layer: 14}
+model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, layer: 14}
 judge: local
-writer: {model: {name: HuggingFaceTB/SmolLM2-1.7B-Instruct, dtype: float32}}
+writer: {model: HuggingFaceTB/SmolLM2-1.7B-Instruct}
 concepts: {axbench: ../../shared/data/axbench-concept10, limit: 8, max_words: 32}
 tune: {metrics: []}
 

@@ -59,7 +59,7 @@ methods:
   lat: {tokens: all}
   pca: {tokens: all}
   probe: {tokens: all}
-  ssv: {epochs: 3, batch_size: 6, lr: 1.0e-2}
+  ssv: {start: zero, epochs: 3, batch_size: 6, lr: 1.0e-2}
   # These only detect.
   judge_prompt: {}
   bag_of_words: {}

@@ -21,19 +21,22 @@ START_STRENGTH = 0.3  # of the layer's norm
 
 
 @method("psr")
-class PSR(Trained):
-    """h + a·relu(h·u + b)·z on the answer, trained so that its states match the prompted model's."""
+class PSR(Trained, Prompt):
+    """h + a·relu(h·u + b)·z on the answer, trained to imitate the prompted model."""
 
     relative_lr: PositiveFloat = 0.03
     layer: int | Literal["all"] | None = None
     """The block that is edited, or `all` for an edit at every block."""
     strength: float = 1.0
     """1 is the edit as it was trained."""
-    template: TemplateSource = Field("steer", validate_default=True)
+    template: TemplateSource = Field("direct", validate_default=True)
     """The prompt to imitate, as for the method `prompt`."""
     answers: Literal["own", "examples"] = "own"
-    """The prompted model's states are read on its `own` answers, or on those of the `examples`."""
+    """The answers that are trained on: the prompted model's `own`, or those of the `examples`."""
+    loss: Literal["likelihood", "states"] = "likelihood"
+    """`likelihood` makes those answers likely. `states` matches the prompted model's states on them."""
 
+    ignores_examples_of = ()
     sweeps: ClassVar = {"strength": [1, 1.25, 1.5, 2, 3, 4]}
     steering_options: ClassVar = frozenset({"strength"})
     together = 4  # each holds its answers' states at every later layer
@@ -51,9 +54,9 @@ class PSR(Trained):
         return tuple(range(self.layers(model)[0], model.depth))
 
     def lessons(self, training: TrainingState) -> list[Any]:
-        """Each answer after its plain prompt, with its states [layers, tokens, width] when prompted.
+        """Each answer after its plain prompt, with the states [layers, tokens, width] to match, if any.
 
-        A model that ignores its prompt has nothing to teach. The examples then come with no states.
+        A model that ignores its prompt has nothing to teach, so the examples take its place.
         """
         import torch
 
@@ -63,6 +66,8 @@ class PSR(Trained):
         training.extras["prompted"] = torch.tensor(bool(taught))
         if not taught:
             return [(text, None) for text in self.texts(training, label=1)]
+        if self.loss == "likelihood":
+            return [(Text(plain, text.answer), None) for plain, text in taught]
         sequences = [text.prompt + text.answer for _, text in taught]
         states = dict(capture(model.module, sequences, [(layer, "") for layer in self.matched_layers(model)]))
         return [
@@ -75,7 +80,7 @@ class PSR(Trained):
         from harness.methods.training.answers import own_answers
 
         model, concept = training.model, training.concept
-        asked = Steering(Prompt.model_construct(template=self.template).text(replace(concept, goal="add")))
+        asked = self.placed(self.text(replace(concept, goal="add")))
         examples = [e for e in concept.examples if e.label and e.text][: self.max_examples]
         items = [Item(example.instruction or "") for example in examples]
         plain = [model.prompt(item, final=True) for item in items]
@@ -84,7 +89,7 @@ class PSR(Trained):
             for item, text in zip(items, self.texts(training, label=1), strict=False)
         ]
         if self.answers == "examples":
-            return list(zip(plain, texts, strict=True))
+            return list(zip(plain, texts, strict=True)) if self.loss == "states" else []
         texts = own_answers(model, texts)
         said = [
             replace(e, text=model.tokenizer.decode(t.answer)) for e, t in zip(examples, texts, strict=True)
@@ -103,7 +108,7 @@ class PSR(Trained):
 
         model, layers = training.model, self.layers(training.model)
         vectors = torch.zeros(len(layers), model.width)
-        if not training.extras["prompted"]:
+        if self.loss == "likelihood" or not training.extras["prompted"]:
             # A few examples teach their style sooner than their concept, so z starts at the concept.
             start = DiffMean(layer=tuple(layers), max_examples=self.max_examples).fit(model, training.concept)
             vectors = start["vectors"] * START_STRENGTH * model.width**0.5 / len(layers)

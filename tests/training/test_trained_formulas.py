@@ -177,7 +177,7 @@ def test_sft_moves_every_weight_down_its_gradient(make_model, cats, tied):
 
 @pytest.mark.parametrize(("layer", "bias"), [(2, 0.3), ("all", 0.3), (2, None)])
 def test_psr(model, cats, layer, bias):
-    options = PSR(layer=layer, answers="examples", template="Mention {{ concept }}.")
+    options = PSR(layer=layer, answers="examples", loss="states", template="Mention {{ concept }}.")
     layers = options.layers(model)
     z, u = (noise(len(layers), 32, seed=seed).requires_grad_() for seed in (1, 2))
     if bias is None:  # so that the gate is all but shut
@@ -203,7 +203,7 @@ def test_psr(model, cats, layer, bias):
 
 
 def test_psr_does_not_count_padding_as_an_open_gate(model, cats):
-    options = PSR(layer=1, answers="examples")
+    options = PSR(layer=1, answers="examples", loss="states")
     weights = {"vectors": noise(1, 32), "probes": torch.zeros(1, 32), "biases": torch.tensor([0.01])}
     training = training_of(options, model, cats, **weights)
     lessons = options.lessons(training)
@@ -213,7 +213,7 @@ def test_psr_does_not_count_padding_as_an_open_gate(model, cats):
 
 
 def test_psr_learns_the_prompts_effect_and_scales_it(model, cats):
-    options = PSR(layer=1, answers="examples", epochs=10)
+    options = PSR(layer=1, answers="examples", loss="states", epochs=10)
     training = training_of(options, model, cats)
     lesson, weights = options.lessons(training)[1], options.fit(model, cats)
     before, after = (
@@ -232,11 +232,16 @@ def test_psr_learns_the_prompts_effect_and_scales_it(model, cats):
 
 def test_psr_imitates_the_prompted_answers_that_show_the_concept(model, cats):
     options = PSR()
-    given = PSR(answers="examples").demonstrations(training_of(options, model, cats))
+    given = PSR(answers="examples", loss="states").demonstrations(training_of(options, model, cats))
     own = [Text(text.prompt, greedy(model, text.prompt, len(text.answer))) for _, text in given]
     said = model.tokenizer.decode(own[1].answer)
     concept = replace(cats, keywords=(said,))
     assert options.demonstrations(training_of(options, model, concept)) == [(given[1][0], own[1])]
+    training = training_of(options, model, concept)
+    [lesson] = options.lessons(training)
+    training.weights = options.initial(training) | {"vectors": torch.zeros(1, 32)}
+    likelihood = stock(model, Text(given[1][0], own[1].answer))[0].mean()
+    assert loss_of(options, training, lesson).item() == pytest.approx(-likelihood.item())
 
 
 def test_psr_detects_the_concept_where_it_has_no_keywords(model, cats):

@@ -28,7 +28,9 @@ TEXTS = [Text((1, 5, 9), (7, 8, 30, 4)), Text((1,), (6,)), Text((1, 2, 3, 4, 5, 
 
 
 def short(name, **options):
-    quick = {"epochs": 2, "batch_size": 2} | ({"answers": "examples"} if name == "psr" else {})
+    quick = {"epochs": 2, "batch_size": 2} | (
+        {"answers": "examples", "loss": "states"} if name == "psr" else {}
+    )
     return method.find(name)(**quick | options)
 
 
@@ -103,7 +105,7 @@ def test_frozen_blocks_run_once_and_the_head_only_on_answers(make_model, cats):
     assert model.norms  # measured once, and not as a part of training
     seen.update(low=[], head=[])
     for epochs in (1, 5):
-        SSV(layer=1, epochs=epochs).fit(model, cats)
+        SSV(layer=1, epochs=epochs, start="zero").fit(model, cats)
         counts.append({name: sum(sizes) for name, sizes in seen.items()})
         seen.update(low=[], head=[])
     assert counts[0]["low"] == counts[1]["low"]
@@ -113,7 +115,7 @@ def test_frozen_blocks_run_once_and_the_head_only_on_answers(make_model, cats):
 
 
 def test_ssv_is_adam_on_the_token_mean_nll(model, cats):
-    options = SSV(layer=1, epochs=4, lr=0.1)
+    options = SSV(layer=1, epochs=4, lr=0.1, start="zero")
     texts, vector = options.lessons(training_of(options, model, cats)), torch.zeros(32, requires_grad=True)
     optimizer = torch.optim.Adam([vector], lr=0.1)
     schedule = torch.optim.lr_scheduler.LinearLR(optimizer, 1, 0, 4)
