@@ -1,5 +1,7 @@
 """The `steerboard` command."""
 
+import atexit
+import gc
 import sys
 from typing import Annotated, Any
 
@@ -10,10 +12,18 @@ from harness.cli import audit, chat, export, features, judge, lm_eval, project, 
 from harness.errors import SteerboardError
 
 
+def _spare_the_collector() -> None:
+    """Each full collection walks all of torch and transformers, several times as they load and at exit."""
+    young, middle, _ = gc.get_threshold()
+    gc.set_threshold(young, middle, 1000)
+    atexit.register(gc.freeze)
+
+
 class _Commands(TyperGroup):
     def main(self, *arguments: Any, **options: Any) -> Any:
         from harness.progress import with_stand_ins
 
+        _spare_the_collector()
         with with_stand_ins(sys.stdout, sys.stderr):
             return super().main(*arguments, **options)
 
