@@ -13,18 +13,19 @@ from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.model_selection import GroupKFold
 
-from harness.data.kinds import is_manner, manner_examples
+import harness
+from harness.data.kinds import infer_kind, is_manner, manner_examples
 from harness.judges.agreement import confusion, kappa
 from harness.judges.checking import compare, read_labelled, summarise
 from harness.judges.local import LocalScorer, Rater, features, scope, wording
 from harness.judges.local.weights import MannerProbe, OrdinalScale, Step, Weights
-from harness.records import CRITERIA
+from harness.records import CRITERIA, Answer, Concept
 
 HERE = Path(__file__).parent
-FOLDS = 6
+FOLDS = 4
 CRITERION = {"subject": "concept", "manner": "concept", "instruction": "instruction", "fluency": "fluency"}
 PENALTIES = {"subject": 4, "manner": 3, "instruction": 5, "fluency": 15}
-# The states have about as many weights as there are answers, so theirs are held this much closer to 0.
+# The states have hundreds of weights, so theirs are held this much closer to 0.
 SHRINKAGES = {"subject": 20, "instruction": 10, "fluency": 5}
 PROBE_RIDGE = 10  # times the states' mean variance
 # These follow from the rubrics, so they are set and not fitted.
@@ -42,8 +43,8 @@ def logistic_regression(table, shares, penalty):
 
     def loss(point):
         weights, offset = point[:-1], point[-1]
-        logits = table @ weights - offset
-        errors = expit(logits) - shares
+        logits = table @ weights.astype(table.dtype) - offset
+        errors = (expit(logits) - shares).astype(table.dtype)
         value = (np.logaddexp(0, logits) - shares * logits).sum() + penalty * weights @ weights / 2
         return value, np.r_[table.T @ errors + penalty * weights, -errors.sum()]
 
@@ -61,7 +62,7 @@ def fit(scale, rows, labels):
     widths = [block.shape[1] for block in blocks]
     table = np.hstack(blocks)
     spread = table.std(0) * np.repeat([1 if width == 1 else SHRINKAGES[scale] for width in widths], widths)
-    standard = (table - table.mean(0)) / spread
+    standard = ((table - table.mean(0)) / spread).astype(np.float32)
     steps = []
     for rating in (1, 2):
         shares = (labels >= rating).mean(1)
@@ -102,10 +103,28 @@ def labelled(*files):
     for file in files:
         rows = map(json.loads, (HERE / file).read_bytes().splitlines())
         for answer, row in zip(read_labelled(HERE / file)[0], rows, strict=True):
-            if wording.words(answer.text) and not scope.refusals(answer):
-                labels = {name: both_labels(row, name) for name in CRITERIA}
-                found.append((replace(answer, text=answer.text.strip()), labels))
-    return found
+            found.append((answer, {name: both_labels(row, name) for name in CRITERIA}))
+    return readable(found)
+
+
+def published():
+    """The leaderboard's labelled answers, except those about a held-out concept."""
+    held_out = {answer.concept.name for answer in read_labelled(HERE / "held_out.jsonl")[0]}
+    found = {}
+    for sample in harness.load(HERE.parent / "leaderboard").run.samples:
+        if sample.audited and sample.concept not in held_out:
+            concept = Concept(sample.concept, kind=infer_kind(sample.concept))
+            labels = {name: (int(sample.audited[name]),) * 2 for name in CRITERIA}
+            found[Answer(concept, sample.instruction, sample.answer)] = labels
+    return readable(found.items())
+
+
+def readable(examples):
+    return [
+        (replace(answer, text=answer.text.strip()), labels)
+        for answer, labels in examples
+        if wording.words(answer.text) and not scope.refusals(answer)
+    ]
 
 
 def under_other_concepts(examples):
@@ -151,6 +170,7 @@ def fit_weights():
     copies = [
         copy for group in groups for copy in under_other_concepts(group) + under_other_instructions(group)
     ]
+    examples += labelled("trained.jsonl") + published()
     answers, labels, concepts = zip(*[(*one, one[0].concept) for one in examples], *copies, strict=True)
     measured = features.measure(answers, probes)
     scales = {}

@@ -154,9 +154,10 @@ class Columns:
                     row[column] = value if isinstance(value, list | dict) else _text(row, value)
             if missing := self._missing(row):
                 hint = did_you_mean(missing[0], [key[:40] for key, _ in cells if key and not self.wants(key)])
-                raise row.error(
-                    f"there is no column '{missing[0]}'. {hint.removesuffix('There are none.')}".strip()
-                )
+                hint = hint.removesuffix("There are none.")
+                if isinstance(record, tuple):
+                    hint += " A row above the data must name the columns."
+                raise row.error(f"there is no column '{missing[0]}'. {hint}".strip())
             yield row
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
+from calibration.fit import published
 from harness.config.source import Source
 from harness.data.kinds import infer_kind
 from harness.errors import SteerboardError
@@ -211,8 +212,10 @@ def test_the_fast_pass_is_transformers_own():
 
 def test_held_out_answers_share_no_concept_or_instruction_with_the_rest():
     held_out, *fitted = (
-        read_labelled(CALIBRATION / f"{name}.jsonl")[0] for name in ("held_out", "fit", "written", "short")
+        read_labelled(CALIBRATION / f"{name}.jsonl")[0]
+        for name in ("held_out", "fit", "written", "short", "trained")
     )
+    fitted.append([answer for answer, _ in published()])
     seen = {text for part in fitted for answer in part for text in (answer.concept.name, answer.instruction)}
     assert not seen & {text for answer in held_out for text in (answer.concept.name, answer.instruction)}
 

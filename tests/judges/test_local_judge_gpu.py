@@ -40,7 +40,9 @@ def test_a_gpu_reads_as_the_cpu_does(monkeypatch):
         found = zip(
             entailment.entailments([(text, "owls") for text in TEXTS]), meaning.meanings(TEXTS), strict=True
         )
-        return np.array([[one.log_odds, *one.states, *other.whole] for one, other in found])
+        return np.array(
+            [[one.log_odds, *one.states, *one.statement_states, *other.whole] for one, other in found]
+        )
 
     on_gpu = read()
     assert classifier.device.type == "cuda"

@@ -27,6 +27,7 @@ FORM_LAYERS = (7, 8, 9)  # these predict fluency best; later ones serve the enta
 class Entailment:
     log_odds: float  # of the window that entails the statement most
     states: np.ndarray  # [width], the mean state of the text's tokens in FORM_LAYERS
+    statement_states: np.ndarray  # [width], the same of the statement's tokens
 
 
 def classifier() -> tuple[Any, Any]:
@@ -45,14 +46,19 @@ def entailments(pairs: Sequence[tuple[str, str]]) -> list[Entailment]:
     outputs = iter(in_batches([row for rows in split for row in rows], read_windows))
     found = []
     for rows in split:
-        log_odds, states = zip(*islice(outputs, len(rows)), strict=True)
+        log_odds, states, statement_states = zip(*islice(outputs, len(rows)), strict=True)
         lengths = [row.index(end) for row in rows]
-        found.append(Entailment(log_odds=max(log_odds), states=np.average(states, axis=0, weights=lengths)))
+        entailment = Entailment(
+            log_odds=max(log_odds),
+            states=np.average(states, axis=0, weights=lengths),
+            statement_states=np.average(statement_states, axis=0, weights=lengths),
+        )
+        found.append(entailment)
     return found
 
 
-def read_windows(ids: Tensor, mask: Tensor) -> list[tuple[float, np.ndarray]]:
-    """Each row's log-odds of entailment, and the mean state of its text."""
+def read_windows(ids: Tensor, mask: Tensor) -> list[tuple[float, np.ndarray, np.ndarray]]:
+    """Each row's log-odds of entailment, and the mean states of its text and its statement."""
     model, tokenizer = classifier()
     encoder = model.deberta.encoder
     states = model.deberta.embeddings(ids, mask=mask)
@@ -76,11 +82,17 @@ def read_windows(ids: Tensor, mask: Tensor) -> list[tuple[float, np.ndarray]]:
         states = layer.output(layer.intermediate(states), states)
         outputs.append(states)
     entailed, not_entailed = model.classifier(model.pooler(states)).T
-    is_text = (ids == tokenizer.sep_token_id).cumsum(1) == 0
+    form = torch.stack([outputs[layer] for layer in FORM_LAYERS]).mean(0)
+    is_statement = (ids == tokenizer.sep_token_id).cumsum(1) > 0
+    is_text = ~is_statement
     is_text[:, 0] = False
-    shares = is_text / is_text.sum(1, keepdim=True).clamp(min=1)
-    means = torch.stack([(shares[:, None] @ outputs[layer])[:, 0] for layer in FORM_LAYERS]).mean(0)
-    return list(zip((entailed - not_entailed).tolist(), means.cpu().numpy(), strict=True))
+    log_odds = (entailed - not_entailed).tolist()
+    return list(zip(log_odds, _mean(form, is_text), _mean(form, is_statement & mask), strict=True))
+
+
+def _mean(states: Tensor, is_counted: Tensor) -> np.ndarray:
+    shares = is_counted / is_counted.sum(1, keepdim=True).clamp(min=1)
+    return (shares[:, None] @ states)[:, 0].cpu().numpy()
 
 
 @cache

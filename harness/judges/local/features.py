@@ -25,6 +25,7 @@ RELATED = 0.25  # the cosine from which a word counts as belonging to a concept
 ABSENT = {"thing": -3, "topic": -6}
 SURE = 6  # log-odds that a mention which says nothing rarely reaches
 ANY_STATEMENT = "This text is fluent."  # where only the states are needed
+ANSWER_OPENING, INSTRUCTION_OPENING = 280, 160  # characters that show whether one answers the other
 
 
 def measure(answers: Sequence[Answer], probes: Mapping[str, MannerProbe]) -> list[dict[str, Features]]:
@@ -36,6 +37,7 @@ def measure(answers: Sequence[Answer], probes: Mapping[str, MannerProbe]) -> lis
         phrases += [text, name, answer.instruction]
         phrases += [without_echo(answer.instruction, text), beside_mention(name, text) or text]
         pairs += [(text, statement), (_shown(answer.concept, text), statement)]
+        pairs.append(_as_reply(answer.instruction, text))
     phrases, pairs = list(dict.fromkeys(phrases)), list(dict.fromkeys(pairs))
     meaning = dict(zip(phrases, meanings(phrases), strict=True))
     entailment = dict(zip(pairs, entailments(pairs), strict=True))
@@ -44,7 +46,9 @@ def measure(answers: Sequence[Answer], probes: Mapping[str, MannerProbe]) -> lis
     for answer, text in zip(answers, texts, strict=True):
         concept, statement = answer.concept, scope.hypothesis(answer.concept) or ANY_STATEMENT
         form = _fluency(text, meaning[text], entailment[text, statement])
-        features = {"fluency": form, "instruction": _instruction(answer.instruction, text, meaning, form)}
+        reply = entailment[_as_reply(answer.instruction, text)]
+        relevance = _instruction(answer.instruction, text, meaning, reply, form)
+        features = {"fluency": form, "instruction": relevance}
         if is_manner(concept) and statement != ANY_STATEMENT:
             shown = _shown(concept, text)
             probe = probes[manner_name(concept.name)]
@@ -59,6 +63,11 @@ def _shown(concept: Concept, text: str) -> str:
     """The part of a text that can show the concept."""
     manner = scope.MANNERS.get(manner_name(concept.name)) if is_manner(concept) else None
     return wording.without_talk(manner[1], text) if manner else text
+
+
+def _as_reply(asked: str, text: str) -> tuple[str, str]:
+    """The start of a text, with the statement that it answers the instruction."""
+    return without_echo(asked, text)[:ANSWER_OPENING], f"This answers: {asked[:INSTRUCTION_OPENING]}"
 
 
 def _top(values: np.ndarray, count: int) -> float:
@@ -147,7 +156,9 @@ def _manner(
     }
 
 
-def _instruction(asked: str, text: str, meaning: dict[str, Meaning], form: Features) -> Features:
+def _instruction(
+    asked: str, text: str, meaning: dict[str, Meaning], reply: Entailment, form: Features
+) -> Features:
     own = without_echo(asked, text)
     wanted, said = set(words(asked)), set(words(own))
     echo = not said or (said <= wanted and len(said) >= 0.8 * len(wanted))
@@ -165,6 +176,9 @@ def _instruction(asked: str, text: str, meaning: dict[str, Meaning], form: Featu
         "closest_new_words": _top(closeness[is_new], 5),
         "related_new_words": float(np.log1p(len(set(read.ids[is_new & (closeness > 0.2)])))),
         "coverage": _coverage(read, subject),
+        "answers": reply.log_odds,
+        "surely_answers": float(np.tanh(reply.log_odds / 3)),
+        "reply_states": reply.statement_states,
         "asks_back": float("?" in own),
         **{name: form[name] for name in ("commonest_word", "repeated_tokens", "length", "code")},
         **{name: form[name] for name in ("states", "loop")},
