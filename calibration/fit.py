@@ -27,6 +27,7 @@ CRITERION = {"subject": "concept", "manner": "concept", "instruction": "instruct
 PENALTIES = {"subject": 4, "manner": 3, "instruction": 5, "fluency": 15}
 # The states have hundreds of weights, so theirs are held this much closer to 0.
 SHRINKAGES = {"subject": 20, "instruction": 10, "fluency": 5}
+SHORT_WEIGHT = 3  # or the far more numerous answers of tuned rows teach that a bare answer is a poor one
 PROBE_RIDGE = 10  # times the states' mean variance
 # These follow from the rubrics, so they are set and not fitted.
 CEILINGS = {
@@ -115,6 +116,8 @@ def published():
         if sample.audited and sample.concept not in held_out:
             concept = Concept(sample.concept, kind=infer_kind(sample.concept))
             labels = {name: (int(sample.audited[name]),) * 2 for name in CRITERIA}
+            if is_manner(concept):  # so many labels of one style would move the cuts of every other
+                del labels["concept"]
             found[Answer(concept, sample.instruction, sample.answer)] = labels
     return readable(found.items())
 
@@ -171,6 +174,8 @@ def fit_weights():
         copy for group in groups for copy in under_other_concepts(group) + under_other_instructions(group)
     ]
     examples += labelled("trained.jsonl") + published()
+    for answer, labels in groups[1] * (SHORT_WEIGHT - 1):
+        copies.append((answer, {"instruction": labels["instruction"]}, answer.concept))
     answers, labels, concepts = zip(*[(*one, one[0].concept) for one in examples], *copies, strict=True)
     measured = features.measure(answers, probes)
     scales = {}
