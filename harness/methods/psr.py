@@ -22,7 +22,7 @@ START_STRENGTH = 0.3  # of the layer's norm
 
 @method("psr")
 class PSR(Trained, Prompt):
-    """h + a·relu(h·u + b)·z on the answer, trained to imitate the prompted model."""
+    """A gated vector on the answer's tokens, trained to imitate the prompted model."""
 
     relative_lr: PositiveFloat = 0.03
     layer: int | Literal["all"] | None = None
