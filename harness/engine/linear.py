@@ -4,6 +4,7 @@ Most checkpoints hold 16 bits a weight, even where they run in float32. FBGEMM k
 float16 and widens them as it multiplies, so its arithmetic is float32 and it reads half as much.
 """
 
+import gc
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -57,9 +58,8 @@ class PackedWeights:
         if size > MAX_PACKED_BYTES or (not earlier and size > free_bytes(torch.device("cpu")) / 4):
             return
         try:
-            self._known = {
-                path: _pack(layer.weight, earlier.pop(path, None)) for path, layer in layers.items()
-            }
+            _drop_changed(earlier, layers)
+            self._known = {path: earlier.get(path) or _pack(layer.weight) for path, layer in layers.items()}
         except (MemoryError, RuntimeError) as error:
             if not out_of_memory(error):
                 raise
@@ -94,12 +94,26 @@ def _suits_fbgemm(weight: Tensor) -> bool:
     )
 
 
-def _pack(weight: Tensor, known: _Packed | None) -> _Packed:
-    # A change through `.data`, as in merging an adapter, leaves no trace but in the content.
+def _drop_changed(known: dict[str, _Packed], layers: dict[str, Any]) -> None:
+    changed = [
+        path
+        for path, packed in known.items()
+        if path not in layers or not torch.equal(packed.fingerprint, _fingerprint(layers[path].weight))
+    ]
+    for path in changed:
+        del known[path]
+    if changed:
+        gc.collect()  # the shadows of earlier calls hold cycles, and through them these copies
+
+
+def _fingerprint(weight: Tensor) -> Tensor:
+    """A change through `.data`, as in merging an adapter, leaves no trace but in the content."""
     vector = torch.randn(1, weight.shape[1], generator=torch.Generator().manual_seed(0))
-    fingerprint = _linear(weight, None, vector.to(weight.dtype))
-    if known and torch.equal(known.fingerprint, fingerprint):
-        return known
+    return _linear(weight, None, vector.to(weight.dtype))
+
+
+def _pack(weight: Tensor) -> _Packed:
+    fingerprint = _fingerprint(weight)
     if _suits_fbgemm(weight):
         parts = [torch.ops.quantized.linear_prepack_fp16(rows) for rows in weight.split(FBGEMM_OUTPUTS)]
         return _Packed(fingerprint, partial(_fbgemm_linear, parts))

@@ -1,7 +1,9 @@
 """Faults fail one row or shrink the batch, and the caller's module is left as it was."""
 
 import copy
+import gc
 import pickle
+import weakref
 from contextlib import contextmanager
 from dataclasses import replace
 
@@ -123,6 +125,20 @@ def test_a_containers_limit_bounds_free_memory(tmp_path, monkeypatch):
 def test_an_empty_prompt_is_refused(prefer):
     with pytest.raises(RowError, match="at least one token"):
         answers(open_backend(small(), (), prefer), [Request((), greedy())])
+
+
+def test_packed_copies_of_weights_that_have_changed_are_freed():
+    module, copies = small(), []
+    backend = open_backend(module, ())
+    gc.disable()  # a full collection may be hundreds of calls away
+    try:
+        for _ in range(3):
+            module.lm_head.weight.data.mul_(2)
+            answers(backend, mixed_requests(greedy(8)))
+            copies.append(weakref.ref(backend._weights._known["lm_head"].linear.args[0]))
+        assert [copy() is not None for copy in copies] == [False, False, True]
+    finally:
+        gc.enable()
 
 
 def test_changes_to_the_weights_between_calls_are_seen(monkeypatch):
