@@ -1,6 +1,8 @@
 """Long jobs run on compiled kernels. Most tests run the kernels' functions as they are, in float32."""
 
 from dataclasses import replace
+from functools import partial
+from zipfile import ZipFile
 
 import pytest
 import torch
@@ -131,6 +133,27 @@ def test_a_kernel_is_known_by_its_calls(monkeypatch):
     hidden = torch.ones(4)
     with pytest.raises(KeyError):  # it would be compiled in, and then serve another model
         kernels.compile_kernel(lambda a, b: [a + hidden], inputs)
+
+
+@pytest.mark.parametrize("share", [0, 0.5])
+def test_a_file_that_was_cut_short_is_compiled_again(share, monkeypatch):
+    files = []
+
+    def write(function, inputs, varying, file):
+        files.append(file)
+        file.parent.mkdir(exist_ok=True)
+        with ZipFile(file, "w") as package:
+            package.writestr("model.so", "code")
+
+    monkeypatch.setattr(kernels, "_compile", write)
+    monkeypatch.setattr(kernels, "_load", lambda _: None)
+    ask = partial(kernels.compile_kernel, lambda a: [2 * a], [(("rows", 4), torch.float32)])
+    ask()
+    whole = files[0].read_bytes()
+    files[0].write_bytes(whole[: int(share * len(whole))])
+    ask()
+    ask()
+    assert len(files) == 2 and files[0] == files[1]
 
 
 @pytest.mark.skipif(not kernels.has_compiler(), reason="there is no C++ compiler")

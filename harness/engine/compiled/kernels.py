@@ -14,6 +14,7 @@ from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
+from zipfile import is_zipfile
 
 import torch
 from torch import Tensor, nn
@@ -54,7 +55,7 @@ def compile_kernel(function: Function, inputs: Sequence[Input]) -> Kernel:
     machine = sorted(torch.cpu.get_capabilities().items())
     name = hashlib.sha256(repr((torch.__version__, machine, OPTIONS, varying, calls)).encode()).hexdigest()
     file = Path(torch.hub.get_dir()).with_name("steerboard") / f"{name}.pt2"
-    if not file.exists():
+    if not is_zipfile(file):  # it is missing, or was cut short by a crash or a broken copy
         _compile(function, _examples(inputs, USUAL_SIZE), varying, file)
     return partial(_run, _load(file), [one.dtype for one in examples])
 
