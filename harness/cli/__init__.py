@@ -15,7 +15,7 @@ from harness.errors import SteerboardError
 def _spare_the_collector() -> None:
     """Each full collection walks all of torch and transformers, several times as they load and at exit."""
     young, middle, _ = gc.get_threshold()
-    gc.set_threshold(young, middle, 1000)
+    gc.set_threshold(young, middle, 200)
     atexit.register(gc.freeze)
 
 

@@ -90,12 +90,15 @@ class PSR(Trained, Prompt):
         ]
         if self.answers == "examples":
             return list(zip(plain, texts, strict=True)) if self.loss == "states" else []
-        texts = own_answers(model, texts)
-        said = [
-            replace(e, text=model.tokenizer.decode(t.answer)) for e, t in zip(examples, texts, strict=True)
-        ]
-        good = list(compress(zip(plain, texts, strict=True), shows_concept(model, concept, said)))
-        return good if 2 * len(good) >= len(texts) else []
+        own = own_answers(model, texts)
+        said = [replace(e, text=model.tokenizer.decode(t.answer)) for e, t in zip(examples, own, strict=True)]
+        is_good = shows_concept(model, concept, said)
+        if 2 * sum(is_good) < len(own):
+            return []
+        if self.loss == "states":
+            return list(compress(zip(plain, own, strict=True), is_good))
+        # A handful of answers would be learned by heart, so an example stands in for each poor one.
+        return [(plain[n], own[n] if good else texts[n]) for n, good in enumerate(is_good)]
 
     def typical_entry(self, training: TrainingState, name: str) -> float:
         """`gates` scales them to the layer. What is added at several layers accumulates."""

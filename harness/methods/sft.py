@@ -1,8 +1,9 @@
-from collections.abc import Iterator
+import gc
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from copy import deepcopy
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 from pydantic import PositiveFloat, PositiveInt
 
@@ -21,7 +22,12 @@ class SFT(Imitation):
     relative_lr: PositiveFloat = 0.003
 
     sweeps: ClassVar = {"strength": [0.6, 0.8, 1, 1.25]}
-    together = 1
+
+    @classmethod
+    def fit_many(cls, model: Any, jobs: Sequence[tuple[Self, Concept]]) -> Iterator[Any]:
+        for job in jobs:
+            yield from super().fit_many(model, [job])
+            gc.collect()  # cycles hold the trained copy of the model
 
     def last_frozen(self, model: Any) -> int:
         return -1

@@ -45,8 +45,8 @@ def _time_sentence(demand: Demand) -> str:
         return f"Time: unknown, since {error}."
     steps = ", ".join(f"{step} {_duration(own)}" for step, own in seconds.items())
     return (
-        f"Time: roughly {_duration(sum(seconds.values()))} on this processor, at its speed in float32 ({steps}). "
-        "It may take half or twice that."
+        f"Time: roughly {_duration(sum(seconds.values()))} on this processor, at its speed in float32 "
+        f"({steps}). It may take half or twice that."
     )
 
 

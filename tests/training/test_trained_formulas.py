@@ -236,9 +236,10 @@ def test_psr_imitates_the_prompted_answers_that_show_the_concept(model, cats):
     own = [Text(text.prompt, greedy(model, text.prompt, len(text.answer))) for _, text in given]
     said = model.tokenizer.decode(own[1].answer)
     concept = replace(cats, keywords=(said,))
-    assert options.demonstrations(training_of(options, model, concept)) == [(given[1][0], own[1])]
     training = training_of(options, model, concept)
-    [lesson] = options.lessons(training)
+    assert PSR(loss="states").demonstrations(training) == [(given[1][0], own[1])]
+    stand_in, lesson = options.lessons(training)
+    assert stand_in == (Text(*model.encode(cats.examples[0])), None)
     training.weights = options.initial(training) | {"vectors": torch.zeros(1, 32)}
     likelihood = stock(model, Text(given[1][0], own[1].answer))[0].mean()
     assert loss_of(options, training, lesson).item() == pytest.approx(-likelihood.item())

@@ -1,5 +1,6 @@
 """What holds for every trained method."""
 
+import gc
 from contextlib import nullcontext
 from dataclasses import replace
 
@@ -282,3 +283,14 @@ def test_bad_options_are_named(model, cats, name, options, message):
 def test_a_concept_with_nothing_to_learn_from_is_named(model, cats):
     with pytest.raises(SteerboardError, match="'cats' has no example with label 1"):
         SSV().fit(model, replace(cats, examples=(Example("", 1), Example("plain", 0))))
+
+
+def test_sft_frees_each_copy_of_the_model(model, cats, rain):
+    def alive():
+        return sum(type(one) is Passes for one in gc.get_objects())
+
+    options = short("sft")
+    gc.collect()
+    before = alive()
+    counts = [alive() for _ in type(options).fit_many(model, [(options, cats), (options, rain)])]
+    assert max(counts) <= before + 1 and alive() == before

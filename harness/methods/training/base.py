@@ -18,7 +18,8 @@ class Trained(Objective):
     together: ClassVar[int] = 8  # concepts that share a batch
 
     def fit(self, model: Model, concept: Concept) -> Weights:
-        return next(self.fit_many(model, [(self, concept)]))
+        [weights] = self.fit_many(model, [(self, concept)])
+        return weights
 
     @classmethod
     def fit_many(cls, model: Model, jobs: Sequence[tuple[Self, Concept]]) -> Iterator[Weights]:
