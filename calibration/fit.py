@@ -1,6 +1,6 @@
 """Fits the local judge and writes judges/local.json: python -m calibration.fit [--dry-run]
 
-Develop features with --dry-run, which cross-validates and never reads the held-out answers.
+Develop features with --dry-run, which cross-validates and never rates the held-out answers.
 """
 
 import argparse

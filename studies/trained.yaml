@@ -1,5 +1,5 @@
 # Every trained method at its defaults, from a concept's name alone. docs/trained-methods.md has the results.
-# No default was chosen on these concepts.
+# No rate or budget was chosen on these concepts.
 model: {name: HuggingFaceTB/SmolLM2-135M-Instruct, dtype: float32}
 judge: local
 generation: {max_new_tokens: 40, temperature: 0.5, repetition_penalty: 1.1}
