@@ -111,9 +111,14 @@ def _compare(module: Any, logits: Tensor, row: Row) -> None:
     use_onednn(stock := shadow(module))
     with unplanned_attention():
         expected = stock(input_ids=ids, use_cache=False).logits[0, -1].float()
-    error = float((logits - expected).std() / expected.std())
-    if not error <= max(1e-3, 16 * torch.finfo(module.dtype).eps):
+    if error := beyond_rounding(logits, expected, module.dtype):
         raise UnsupportedError(f"its logits differ by {error:.2g} of their spread")
+
+
+def beyond_rounding(logits: Tensor, expected: Tensor, dtype: torch.dtype) -> float | None:
+    """Their difference as a share of their spread, unless rounding in `dtype` explains it."""
+    error = float((logits - expected).std() / expected.std())
+    return None if error <= max(1e-3, 16 * torch.finfo(dtype).eps) else error
 
 
 def _max_length(module: Any) -> float:

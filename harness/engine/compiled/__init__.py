@@ -14,13 +14,12 @@ from harness.engine.decode import Decode
 from harness.engine.linear import PackedWeights, has_bfloat16
 from harness.engine.packed import PackedModel
 from harness.engine.prefill import Prefill
+from harness.engine.probe import beyond_rounding
 from harness.engine.request import Request
 from harness.engine.rows import Row
 from harness.engine.shadow import shadow
 from harness.model.blocks import find_blocks
 from harness.progress import say
-
-TOLERANCE = 16 * torch.finfo(torch.bfloat16).eps  # of the logits' spread
 
 
 def can_compile(module: Any) -> bool:
@@ -41,8 +40,7 @@ def compiled_model(module: Any, weights: PackedWeights) -> PackedModel | None:
         for layer, block in enumerate(find_blocks(traced)):
             if can_halve(block):
                 model.forwards[layer] = Halves(model.blocks[layer], model.forwards[layer], block)
-        error = float((_logits(model, CompiledDecode) - expected).std() / expected.std())
-        if not error <= TOLERANCE:
+        if error := beyond_rounding(_logits(model, CompiledDecode), expected, module.dtype):
             raise ValueError(f"the logits differ by {error:.2g} of their spread")
     except Exception as error:  # tracing, the compiler and its folder each fail in ways of their own
         reason = str(error).strip().partition("\n")[0]
